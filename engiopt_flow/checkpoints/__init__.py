@@ -1,0 +1,1 @@
+"""Reads EngiOpt's checkpoints as weights and settings of our own generators."""

@@ -1,0 +1,1 @@
+"""Datasets: computed from a task's recipe, or imported."""

@@ -1,0 +1,26 @@
+"""What the harness asks of any dataset."""
+
+from abc import ABC, abstractmethod
+
+from engiopt_flow.arrays import Array
+from engiopt_flow.spec import Conditions, Pairs
+
+
+class Dataset(ABC):
+    source: str
+    """The value of `--data` that opens it again."""
+    identity: str
+    """Equal for equal data, wherever it is stored."""
+    note: str
+    """What reports say of it."""
+
+    @abstractmethod
+    def conditions(self, split: str) -> Conditions:
+        """All rows of a split, without their designs."""
+
+    @abstractmethod
+    def designs(self, split: str, positions: Array) -> Array: ...
+
+    def pairs(self, split: str, positions: Array) -> Pairs:
+        """A copy of the rows at the given positions of a split."""
+        return Pairs(self.conditions(split).take(positions), self.designs(split, positions))

@@ -1,0 +1,172 @@
+"""Datasets made elsewhere: checked, split if need be, and kept in the cache on request."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from engiopt_flow import progress, storage
+from engiopt_flow.arrays import Array, digest
+from engiopt_flow.datasets import readers
+from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.errors import DamagedFileError, InputError
+from engiopt_flow.spec import Conditions, Pairs
+from engiopt_flow.task import SPLITS, Task
+
+DESIGN_COLUMNS = ("optimal_design", "designs", "design")
+
+
+class ImportedDataset(Dataset):
+    def __init__(self, splits: dict[str, Pairs], source: str, note: str) -> None:
+        self.splits, self.source, self.note = splits, source, note
+        parts = [(splits[name].conditions.matrix(), splits[name].designs) for name in SPLITS]
+        self.identity = f"imported-{digest(*(array for part in parts for array in part))}"
+
+    def conditions(self, split: str) -> Conditions:
+        return self.splits[split].conditions
+
+    def designs(self, split: str, positions: Array) -> Array:
+        return self.splits[split].designs[positions]
+
+
+def stored_path(task: Task, name: str) -> Path:
+    shape = "x".join(map(str, task.shape))
+    return storage.cache_folder() / "imports" / f"{task.name}-{shape}" / f"{name}.npz"
+
+
+def store(task: Task, dataset: ImportedDataset, name: str) -> None:
+    """Keep a copy that `--data NAME` opens. Other data under that name is never replaced."""
+    if not re.fullmatch(r"\w[\w.-]*", name) or name == "local":
+        raise InputError(f"{name!r} cannot name a dataset. Give another --name, such as my-data.")
+    path = stored_path(task, name)
+    try:
+        if path.exists() and open_stored(task, name).identity != dataset.identity:
+            raise InputError(f"Other data is stored as {name!r}. Give another --name, or delete {path}.")
+    except DamagedFileError:
+        progress.log.warning("Replacing the damaged %s.", path)
+    storage.make_folder(path.parent, "ENGIOPT_FLOW_CACHE")
+    arrays = {"note": np.array(dataset.note)}
+    for split, pairs in dataset.splits.items():
+        arrays[f"{split}/designs"] = pairs.designs
+        arrays |= {f"{split}/{key}": pairs.conditions[key] for key in pairs.conditions}
+    storage.write_arrays(path, arrays)
+
+
+def open_stored(task: Task, name: str) -> ImportedDataset:
+    path = stored_path(task, name)
+    try:
+        arrays = storage.read_arrays(path)
+    except DamagedFileError as error:
+        raise DamagedFileError(f"{path} is damaged. Repeat its `engiopt data import`.") from error
+    splits = {
+        split: Pairs(
+            Conditions({key: arrays[f"{split}/{key}"] for key in task.spec.names}),
+            arrays[f"{split}/designs"],
+        )
+        for split in SPLITS
+    }
+    return ImportedDataset(splits, name, str(arrays["note"]))
+
+
+def open_path(task: Task, path: Path) -> ImportedDataset:
+    if not path.exists():
+        raise InputError(f"There is no dataset at {path}. Check the path.")
+    columns = readers.read_path(path, (*DESIGN_COLUMNS, *task.spec.spellings))
+    return _checked(task, columns, str(path.resolve()), f"imported from {path.resolve().name}")
+
+
+def open_hub(task: Task) -> ImportedDataset:
+    """The published dataset, which needs the network only once."""
+    try:
+        return open_stored(task, "hub")
+    except (FileNotFoundError, DamagedFileError):
+        wanted = (*DESIGN_COLUMNS, *task.spec.spellings)
+        columns = readers.read_hugging_face(task.native().published(), wanted)
+        dataset = _checked(task, columns, "hub", "the published dataset, from the Hugging Face Hub")
+        store(task, dataset, "hub")
+        return dataset
+
+
+def _checked(task: Task, columns: readers.Splits, source: str, note: str) -> ImportedDataset:
+    try:
+        splits = {name: _pairs(task, name, found) for name, found in columns.items()}
+        if set(splits) == {readers.UNSPLIT}:
+            splits = _split(splits[readers.UNSPLIT])
+            note += "; split 80/10/10 by this package"
+        absent = [name for name in SPLITS if not splits.get(name)]
+        if absent:
+            raise InputError(f"It has no {' or '.join(absent)} rows. Give all three splits, or none.")
+        _refuse_shared_rows(splits)
+        _refuse_transposed(task.native(), splits["train"])
+    except InputError as error:
+        raise InputError(f"Cannot use the dataset {source}. {error}") from None
+    return ImportedDataset({name: splits[name] for name in SPLITS}, source, note)
+
+
+def _pairs(task: Task, split: str, columns: dict[str, Array]) -> Pairs:
+    where = f"The {split} split" if split else "It"
+    designs = next((columns[name] for name in DESIGN_COLUMNS if name in columns), None)
+    conditions = {name: _decimal(columns[name]) for name in columns if name not in DESIGN_COLUMNS}
+    present = {task.spec.condition(name).name for name in conditions}
+    missing = [c.name for c in task.spec.conditions if c.name not in present and not c.flag]
+    missing += [DESIGN_COLUMNS[0]] * (designs is None)
+    if missing:
+        raise InputError(
+            f"{where} is missing the columns: {', '.join(missing)}. Add them, or choose the "
+            f"--problem that the data belongs to in place of {task.name}."
+        )
+    shape = np.shape(designs)[1:]  # type: ignore[arg-type]
+    if len(shape) == len(task.shape) and task.shape not in (shape, shape[::-1]):
+        raise InputError(
+            f"Its designs are {shape}, and {task.name} is set to {task.shape}. "
+            f"Add --shape {'x'.join(map(str, shape))}."
+        )
+    designs, parsed = task.check(designs, conditions, f"The {split} designs".replace("  ", " "))
+    return Pairs(parsed, designs)
+
+
+def _decimal(column: Array) -> Array:
+    """A float64 column that was once float32, as float32, which parses to its decimals."""
+    narrow = column.astype(np.float32) if column.dtype == np.float64 else column
+    return narrow if np.array_equal(narrow, column) else column
+
+
+def _split(pairs: Pairs) -> dict[str, Pairs]:
+    """A tenth each for validation and test. Rows with equal conditions stay together."""
+    _, group = np.unique(pairs.conditions.matrix(), axis=0, return_inverse=True)
+    count = group.max(initial=-1) + 1
+    if count < 3:
+        raise InputError("It needs at least 3 different conditions, to fill three splits.")
+    rng = np.random.RandomState(42)
+    place = np.minimum(rng.permutation(count)[group.ravel()] // max(count // 10, 1), 2)
+    # Shuffled, because a preset may train on only the first rows.
+    order = rng.permutation(len(pairs))
+    return {name: pairs.take(order[place[order] == n]) for n, name in enumerate(SPLITS[::-1])}
+
+
+def _refuse_shared_rows(splits: dict[str, Pairs]) -> None:
+    first_seen: dict[str, tuple[str, int]] = {}
+    for split in SPLITS:
+        pairs = splits[split]
+        for row, arrays in enumerate(zip(pairs.conditions.matrix(), pairs.designs, strict=True)):
+            other, other_row = first_seen.setdefault(digest(*arrays), (split, row))
+            if other != split:
+                raise InputError(
+                    f"Rows are shared between splits: row {row} of {split} is row {other_row} of "
+                    f"{other}. Remove such rows from one split, or the scores will flatter."
+                )
+
+
+def _refuse_transposed(task: Task, train: Pairs) -> None:
+    """On a square grid the shape cannot tell, but the physics can."""
+    if len(task.shape) != 2 or task.shape[0] != task.shape[1]:
+        return
+    probe = train.take(np.unique(np.linspace(0, len(train) - 1, 12).astype(int)))
+    as_given = np.array(task.simulate_batch(probe.designs, probe.conditions))
+    swapped = np.array(task.simulate_batch(probe.designs.swapaxes(1, 2).copy(), probe.conditions))
+    better, worse = (swapped < as_given / 1.1).sum(), (as_given < swapped / 1.1).sum()
+    if better > len(probe) / 2 and not worse:
+        raise InputError(
+            f"Its designs look transposed: {better} of {len(probe)} training designs score over "
+            "10% better that way round. Swap their last two axes."
+        )

@@ -1,0 +1,110 @@
+"""A dataset whose rows are computed on first use and cached, one small file each."""
+
+import time
+from contextlib import ExitStack, suppress
+from pathlib import Path
+
+import numpy as np
+from filelock import FileLock, Timeout
+
+from engiopt_flow import progress, storage
+from engiopt_flow.arrays import Array
+from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.errors import DamagedFileError, EngioptError
+from engiopt_flow.sources import source_digest
+from engiopt_flow.spec import Conditions
+from engiopt_flow.task import Task
+from engiopt_flow.workers import compute, split
+
+_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
+
+
+def _row_file(folder: Path, row: int) -> Path:
+    return folder / f"{row:06d}.npz"
+
+
+def _build_rows(task: Task, folder: Path, rows: Array, conditions: Conditions) -> None:
+    """Compute those of the rows that no other process has finished or is working on."""
+    with ExitStack() as locks:
+        mine = []
+        for index, row in enumerate(rows):
+            with suppress(Timeout):
+                locks.enter_context(FileLock(folder / "locks" / f"{row}.lock", timeout=0))
+                if not _row_file(folder, row).exists():
+                    mine.append(index)
+        claimed = conditions.take(np.array(mine, int))
+        results = task.reference_batch(claimed) if mine else []
+        for row, case, result in zip(rows[mine], claimed.rows(), results, strict=True):
+            if result.failure or not np.isfinite(result.design).all():
+                raise EngioptError(
+                    f"Task {task.name!r} could not compute the dataset's row {case}: "
+                    f"{result.failure or 'its design is not finite'}. Check the task's recipe."
+                )
+            storage.write_arrays(_row_file(folder, row), {"design": result.design})
+
+
+class LocalDataset(Dataset):
+    source = "local"
+
+    def __init__(self, task: Task) -> None:
+        # Both back ends give the same rows, so they share one dataset.
+        self._task = task.native()
+        recipe = task.recipe()
+        self._conditions = task.spec.parse(recipe.conditions)
+        self._splits = {name: np.asarray(rows) for name, rows in recipe.splits.items()}
+        revision = vars(type(task)).get("revision") or source_digest(type(task))
+        self.identity = f"{task.name}-{'x'.join(map(str, task.shape))}-r{revision}"
+        self.note = recipe.note
+        self.folder = storage.cache_folder() / "datasets" / self.identity
+
+    def conditions(self, split: str) -> Conditions:
+        return self._conditions.take(self._splits[split])
+
+    def cached(self, split: str) -> int:
+        """How many of a split's rows are on disk."""
+        return len(self._splits[split]) - len(self._missing(self._splits[split]))
+
+    def designs(self, split: str, positions: Array) -> Array:
+        rows = self._splits[split][positions]
+        designs = np.empty((len(rows), *self._task.shape))
+        unread = list(range(len(rows)))
+        for _ in range(2):
+            self._build(rows[unread], f"Computing {_SPLIT_NAMES[split]} data")
+            unread = [index for index in unread if not self._read(rows[index], designs[index])]
+        if unread:
+            raise EngioptError(f"New files in {self.folder} do not read back. Check that disk.")
+        return designs
+
+    def _read(self, row: int, out: Array) -> bool:
+        path = _row_file(self.folder, row)
+        try:
+            out[...] = storage.read_arrays(path, "design")["design"]
+        except FileNotFoundError:
+            return False
+        except DamagedFileError:
+            progress.log.warning("The cached row %s was damaged. Computing it again.", path)
+            path.unlink(missing_ok=True)
+            return False
+        return True
+
+    def _missing(self, rows: Array) -> Array:
+        absent = [row for row in np.unique(rows) if not _row_file(self.folder, row).exists()]
+        return np.array(absent, int)
+
+    def _build(self, rows: Array, label: str) -> None:
+        missing = self._missing(rows)
+        if not len(missing):
+            return
+        storage.make_folder(self.folder / "locks", "ENGIOPT_FLOW_CACHE")
+        task = self._task
+        with progress.stage(label, len(missing)) as advance:
+            while len(missing):
+                chunks = [missing[c] for c in split(len(missing), task.workers, task.batch_size)]
+                calls = [(task, self.folder, c, self._conditions.take(c)) for c in chunks]
+                for index, _ in compute(_build_rows, calls, task.workers):
+                    left = self._missing(chunks[index])
+                    advance(len(chunks[index]) - len(left))
+                    chunks[index] = left
+                missing = np.concatenate(chunks)
+                if len(missing):
+                    time.sleep(0.5)  # another process holds these rows

@@ -1,0 +1,27 @@
+"""Opens the dataset that `--data` names. It never falls back to another source."""
+
+from pathlib import Path
+
+from engiopt_flow.datasets import imported
+from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.datasets.local import LocalDataset
+from engiopt_flow.errors import InputError
+from engiopt_flow.task import Task
+
+
+def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
+    """`source` is "local", "hub", a path, or the name of an import."""
+    if source == "local":
+        return LocalDataset(task)
+    if source == "hub":
+        return imported.open_hub(task)
+    path = Path(source).expanduser()
+    stored = path.name == str(source) and imported.stored_path(task, path.name).exists()
+    if stored:
+        return imported.open_stored(task, path.name)
+    if not path.exists():
+        raise InputError(
+            f"There is no dataset {str(source)!r}. --data takes local, hub, the path of an npz "
+            "file or a saved Hugging Face dataset, or a name from `engiopt data import`."
+        )
+    return imported.open_path(task, path)

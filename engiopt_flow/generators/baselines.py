@@ -1,0 +1,24 @@
+"""The two starts that need no model."""
+
+from engiopt_flow.arrays import Array
+from engiopt_flow.generator import Generator, uniform_designs
+from engiopt_flow.spec import Conditions, Pairs
+
+
+class Uniform(Generator):
+    """The cold start: the material spread evenly."""
+
+    needs_training_data = False
+
+    def sample(self, conditions: Conditions, seed: int) -> Array:
+        return uniform_designs(self.spec, conditions)
+
+
+class Nearest(Generator):
+    """The training design whose conditions are nearest."""
+
+    def fit(self, train: Pairs) -> None:
+        self._train = train
+
+    def sample(self, conditions: Conditions, seed: int) -> Array:
+        return self._train.designs[self._train.conditions.nearest(conditions)]

@@ -1,0 +1,99 @@
+"""The paper's adversarial baseline (section 3.2)."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from engiopt_flow.errors import InputError, require_at_least
+from engiopt_flow.generators.neural import Neural, NeuralOptions, descend
+from engiopt_flow.networks.cgan import GanDiscriminator, GanGenerator
+from engiopt_flow.spec import Pairs
+
+
+class ConditionalGan(Neural):
+    """EngiOpt's convolutional conditional GAN, which samples in one pass."""
+
+    @dataclass(frozen=True)
+    class Options(NeuralOptions):
+        latent: int = 32
+        """The length of the noise vector."""
+        filters: int = 256
+        """The generator's channels at 7 x 7, a multiple of 16."""
+        critic_filters: int = 256
+        """The same for the discriminator."""
+        activation: Literal["sigmoid", "tanh"] = "sigmoid"
+        """The paper's sigmoid, or the tanh of EngiOpt's older models."""
+        learning_rate: float = 1e-4
+        """The generator's."""
+        critic_learning_rate: float = 4e-4
+        """The discriminator's."""
+        reconstruction: float = 0.0
+        """The weight of the squared error to the paired design. The paper has none."""
+        standardize: bool = False
+        """Standardize the conditions. The paper feeds them raw."""
+        anneal: bool = False
+        """Let both learning rates fall to zero along a cosine. The paper's are constant."""
+
+        def __post_init__(self) -> None:
+            require_at_least(1, self, "latent")
+            require_at_least(16, self, "filters", "critic_filters")
+            require_at_least(0, self, "learning_rate", "critic_learning_rate", "reconstruction")
+            if self.filters % 16 or self.critic_filters % 16:
+                raise InputError("filters and critic_filters must be multiples of 16.")
+
+    presets = {"smoke": {"filters": 16, "critic_filters": 16}}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if len(self.spec.shape) != 2:
+            raise InputError("cgan needs 2-D designs. Use cfm or diffusion.")
+        options, conditions = self.options, len(self.inputs)
+        sizes = options.latent, options.filters, options.activation
+        self.generator = GanGenerator(self.spec.shape, conditions, *sizes).to(self.device)
+        self.discriminator = GanDiscriminator(conditions, options.critic_filters).to(self.device)
+
+    def prepare(self, train: Pairs, total_steps: int) -> None:
+        options = self.options
+        if options.standardize:
+            columns = torch.tensor([train.conditions[name].tolist() for name in self.inputs])
+            deviation = columns.std(dim=1, correction=0)
+            self.scaling.mean.copy_(columns.mean(dim=1))
+            self.scaling.deviation.copy_(torch.where(deviation > 1e-6, deviation, 1.0))
+        super().prepare(train, total_steps)
+        self.optimizer, self.critic_optimizer = (
+            torch.optim.Adam(network.parameters(), rate, betas=(0.5, 0.999))
+            for network, rate in (
+                (self.generator, options.learning_rate),
+                (self.discriminator, options.critic_learning_rate),
+            )
+        )
+        self.schedule, self.critic_schedule = (
+            torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, total_steps)
+            for optimizer in (self.optimizer, self.critic_optimizer)
+        )
+
+    def train_step(self, batch: Pairs) -> dict[str, Tensor]:
+        real, conditions = self.tensors(batch)
+        noise = torch.randn(len(real), self.options.latent, device=self.device)
+        fake = self.generator.train()(noise, conditions)
+        # softplus(-logit) is the cross-entropy for "real", and softplus(logit) for "generated".
+        judged = self.discriminator(fake, conditions)
+        loss = functional.softplus(-judged).mean()
+        loss = loss + self.options.reconstruction * functional.mse_loss(fake, real)
+        # The generator's step leaves the discriminator as it was, so its verdict is reused.
+        critic_loss = functional.softplus(-self.discriminator(real, conditions)).mean()
+        critic_loss = (critic_loss + functional.softplus(judged).mean()) / 2
+        losses = {
+            "generator": descend(self.optimizer, loss, keep_graph=True),
+            "discriminator": descend(self.critic_optimizer, critic_loss),
+        }
+        if self.options.anneal:
+            self.schedule.step()
+            self.critic_schedule.step()
+        return losses
+
+    def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
+        return self.generator.eval()(self.noise(rng, len(conditions), self.options.latent), conditions)

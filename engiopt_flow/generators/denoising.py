@@ -1,0 +1,130 @@
+"""What flow matching and diffusion share: the backbone, and how it is optimized and called."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from engiopt_flow.errors import InputError, require_at_least
+from engiopt_flow.generators.neural import Neural, NeuralOptions, Precision, descend
+from engiopt_flow.networks.backbone import Backbone, Level, Predictor, replayed
+from engiopt_flow.networks.compact import Compact
+from engiopt_flow.networks.unet import UNet
+from engiopt_flow.spec import Pairs
+
+_LEARNING_RATES = {"unet": 4e-4, "compact": 3e-3}
+
+
+@dataclass(frozen=True)
+class DenoisingOptions(NeuralOptions):
+    backbone: Literal["compact", "unet"] = "compact"
+    """The paper's U-Net, or a small network that trains on a CPU."""
+    learning_rate: float | None = None
+    """None is a constant 4e-4 for the U-Net, and a one-cycle peak of 3e-3 for compact."""
+    timesteps: int = 1000
+    """Diffusion's T. A flow's time is scaled to the same range."""
+    train_precision: Precision = "float32"
+    """bfloat16 is faster on processors that have it."""
+    layers: int = 2
+    """U-Net: layers in each block."""
+    width: int = 384
+    """Compact: hidden units."""
+    depth: int = 3
+    """Compact: residual blocks."""
+    directions: int = 64
+    """Compact: principal components through which it sees the noisy design."""
+    octaves: int = 4
+    """Compact: frequencies in the embedding of each condition."""
+    noise_bias: float = 2.0
+    """Compact: above 1, noisy levels are trained more often than clean ones."""
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "layers", "width", "directions")
+        require_at_least(0, self, "learning_rate", "depth", "octaves")
+        require_at_least(2, self, "timesteps")
+        require_at_least(0.1, self, "noise_bias")
+
+
+@dataclass(frozen=True)
+class DenoisingSampling:
+    solver: str
+    steps: int | None
+    precision: Precision = "float32"
+    """bfloat16 is faster on processors that have it, and changes samples by about 1e-2."""
+    compiled: bool = False
+    """U-Net: use torch.compile, which takes minutes to start and then runs faster."""
+
+    def __post_init__(self) -> None:
+        require_at_least(1, self, "steps")
+
+
+class Denoising(Neural):
+    presets = {"paper": {"backbone": "unet"}, "smoke": {"width": 32, "directions": 4}}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        options, conditions = self.options, len(self.inputs)
+        self.network: Backbone
+        if options.backbone == "compact":
+            sizes = options.width, options.depth, options.directions, options.octaves
+            self.network = Compact(self.scaling.low.numel(), conditions, *sizes)
+        elif len(self.spec.shape) == 2:
+            self.network = UNet(self.spec.shape, conditions, options.layers)
+            if self.sampling.compiled:
+                self.network.compile_pass()
+        else:
+            raise InputError("The U-Net needs 2-D designs. Use --backbone compact.")
+        self.network.to(self.device)
+
+    def prepare(self, train: Pairs, total_steps: int) -> None:
+        super().prepare(train, total_steps)
+        self.network.prepare(self._designs, self._conditions)
+        compact, rate = self.network.predicts_design, self.options.learning_rate
+        rate = _LEARNING_RATES[self.options.backbone] if rate is None else rate
+        betas = (0.9, 0.99 if compact else 0.999)
+        self.optimizer = torch.optim.AdamW(self.network.parameters(), rate, betas, fused=True)
+        self.schedule = None
+        if compact:
+            self.schedule = torch.optim.lr_scheduler.OneCycleLR(
+                self.optimizer, rate, max(total_steps, 20), pct_start=0.1, cycle_momentum=False
+            )
+
+    def cleanness(self, count: int) -> Tensor:
+        """Training levels in [0, 1), where 0 is pure noise. The U-Net's are uniform."""
+        bias = self.options.noise_bias if self.network.predicts_design else 1.0
+        return torch.rand(count, device=self.device) ** bias
+
+    def regress(
+        self, x: Tensor, level: Level, conditions: Tensor, target: Tensor, design: Tensor
+    ) -> Tensor:
+        """One step toward `target`, or toward the clean design if the backbone predicts that."""
+        with self._autocast(self.options.train_precision):
+            output = self.network.given(conditions)(x, level).float()
+        if self.network.predicts_design:
+            # Cross-entropy has the squared error's minimizer, and does not saturate.
+            loss = functional.binary_cross_entropy_with_logits(output, design.clamp(0, 1))
+        else:
+            loss = functional.mse_loss(output, target)
+        loss = descend(self.optimizer, loss)
+        if self.schedule is not None:
+            self.schedule.step()
+        return loss
+
+    def predictor(self, conditions: Tensor) -> Predictor:
+        """The network for sampling. Its output is float32, so the solver's state stays so."""
+        with self._autocast(self.sampling.precision):
+            network = self.network.given(conditions)
+
+        def predict(x: Tensor, level: Level) -> Tensor:
+            with self._autocast(self.sampling.precision):
+                output = network(x, level).float()
+            return output.sigmoid_() if self.network.predicts_design else output
+
+        return replayed(predict) if conditions.is_cuda and self.evaluations > 4 else predict
+
+    def _autocast(self, precision: Precision) -> torch.autocast:
+        kind = torch.device(self.device).type
+        # A cached cast would outlive the CUDA graph that made it.
+        return torch.autocast(kind, torch.bfloat16, precision == "bfloat16", kind == "cpu")

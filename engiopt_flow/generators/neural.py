@@ -1,0 +1,92 @@
+"""What the three neural generators share: scaling, data on the device, and sampling in chunks."""
+
+from abc import abstractmethod
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from engiopt_flow.arrays import Array
+from engiopt_flow.generator import Trainable
+from engiopt_flow.spec import Conditions, Pairs
+
+Precision = Literal["float32", "bfloat16"]
+CHUNK = 256
+"""Designs sampled at once, which bounds the working memory."""
+
+
+@dataclass(frozen=True)
+class NeuralOptions:
+    inputs: tuple[str, ...] | None = None
+    """The conditions that the network sees, in order. None gives it all."""
+
+
+class Scaling(nn.Module):
+    """Networks see (design - low) / (high - low) and (conditions - mean) / deviation."""
+
+    low: Tensor
+    high: Tensor
+    mean: Tensor
+    deviation: Tensor
+
+    def __init__(self, shape: tuple[int, ...], bounds: tuple[float, float], conditions: int):
+        super().__init__()
+        self.register_buffer("low", torch.full(shape, float(bounds[0])))
+        self.register_buffer("high", torch.full(shape, float(bounds[1])))
+        self.register_buffer("mean", torch.zeros(conditions))
+        self.register_buffer("deviation", torch.ones(conditions))
+
+
+class Neural(Trainable):
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        self.inputs = [self.spec.condition(n).name for n in self.options.inputs or self.spec.names]
+        self.scaling = Scaling(self.spec.shape, self.spec.bounds, len(self.inputs)).to(self.device)
+        # glibc returns large blocks to the system until it has seen a larger one freed, and
+        # faulting them back in at every step would cost more than the arithmetic.
+        np.empty(30_000_000, np.uint8)
+
+    def prepare(self, train: Pairs, total_steps: int) -> None:
+        designs = torch.tensor(train.designs, dtype=torch.float32, device=self.device)
+        self._designs = (designs - self.scaling.low) / (self.scaling.high - self.scaling.low)
+        self._conditions = self._scaled(train.conditions)
+
+    def tensors(self, batch: Pairs) -> tuple[Tensor, Tensor]:
+        """A training batch's scaled designs and conditions, from the copy on the device."""
+        index = torch.as_tensor(batch.index)
+        if self._designs.is_cuda:
+            index = index.pin_memory().to(self.device, non_blocking=True)
+        return self._designs[index], self._conditions[index]
+
+    def _scaled(self, conditions: Conditions) -> Tensor:
+        columns = np.column_stack([conditions[name] for name in self.inputs])
+        raw = torch.tensor(columns, dtype=torch.float32, device=self.device)
+        return (raw - self.scaling.mean) / self.scaling.deviation
+
+    @torch.no_grad()
+    def sample(self, conditions: Conditions, seed: int) -> Array:
+        rng = torch.Generator(self.device).manual_seed(int(seed))
+        low, high = self.scaling.low, self.scaling.high
+        designs = np.empty((len(conditions), *self.spec.shape), np.float32)
+        for first in range(0, len(conditions), CHUNK):
+            rows = slice(first, first + CHUNK)
+            scaled = self.generate(self._scaled(conditions.take(rows)), rng)
+            designs[rows] = torch.addcmul(low, scaled, high - low).cpu().numpy()
+        return designs
+
+    @abstractmethod
+    def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
+        """Scaled designs for scaled conditions."""
+
+    def noise(self, rng: torch.Generator, *shape: int) -> Tensor:
+        return torch.randn(shape, generator=rng, device=self.device)
+
+
+def descend(optimizer: torch.optim.Optimizer, loss: Tensor, keep_graph: bool = False) -> Tensor:
+    """One step on the optimizer's own parameters."""
+    optimizer.zero_grad()
+    loss.backward(inputs=optimizer.param_groups[0]["params"], retain_graph=keep_graph)
+    optimizer.step()
+    return loss.detach()

@@ -1,0 +1,1 @@
+"""One route for every generator: train, select, evaluate."""

@@ -1,0 +1,96 @@
+"""Opens finished models: run folders, and checkpoints that were trained elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+from engiopt_flow import progress, storage
+from engiopt_flow.checkpoints.package import Package
+from engiopt_flow.errors import InputError
+from engiopt_flow.generator import Sampler, Trainable
+from engiopt_flow.harness.experiment import Experiment
+from engiopt_flow.harness.select import load_selected
+from engiopt_flow.harness.shortlist import Shortlist
+from engiopt_flow.runs.folder import RunFolder, find_runs
+
+
+def find_run(path: str | Path) -> RunFolder | None:
+    """The one run at or below a path, or None if there is none."""
+    root = Path(path).expanduser()
+    if (root / "run.json").exists():
+        return RunFolder(root)
+    runs = find_runs(root) if root.is_dir() else []
+    if len(runs) > 1:
+        raise InputError(f"{path} holds {len(runs)} runs. Name one, such as {runs[0].path}.")
+    return runs[0] if runs else None
+
+
+def open_finished(folder: RunFolder, problem: str | None = None, **changes: Any) -> Experiment:
+    record = storage.read_json(folder.record_file)
+    if not folder.selection_file.exists():
+        raise InputError(f"The run {folder.path} is not finished. Repeat its command to resume it.")
+    if problem not in (None, record["settings"]["problem"]):
+        raise InputError(
+            f"The run {folder.path} is for {record['settings']['problem']}, not {problem}. "
+            "Choose that problem, or another run."
+        )
+    return Experiment.recorded(record, **changes)
+
+
+def plan_import(
+    path: str | Path, problem: str | None, generator: str | None = None, **given: Any
+) -> tuple[Experiment, Package]:
+    """The experiment that scores EngiOpt's checkpoints, as one of our own generators."""
+    package = Package(path, generator)
+    arguments = {"preset": "paper", **package.settings(problem, given)}
+    experiment = Experiment.plan(package.generator, **arguments)
+    experiment.imported = package.digest
+    package.check_fits(experiment.task.spec)
+    return experiment, package
+
+
+def _load_file(package: Package, file: Path, model: Trainable) -> None:
+    try:
+        model.load_weights(model.weights() | package.weights(file, model.spec))
+    except RuntimeError as error:
+        raise InputError(
+            f"The weights in {file} do not fit EngiOpt's {package.generator} network for "
+            f"{model.spec.name}. Check that it is the right file. {str(error)[:300]}"
+        ) from error
+
+
+def import_checkpoints(
+    package: Package, experiment: Experiment, model: Trainable, folder: RunFolder
+) -> Shortlist:
+    """Put each epoch's file through the same checks as an epoch of training."""
+    shortlist = Shortlist()
+    with progress.stage("Checking checkpoints", len(package.files)) as advance:
+        for epoch, file in package.files.items():
+            if shortlist.stale_checks < experiment.protocol.patience:
+                _load_file(package, file, model)
+                if len(package.files) == 1:
+                    shortlist.keep(folder, model, 0, epoch=epoch)
+                else:
+                    shortlist.check(experiment, folder, model, epoch, epoch == max(package.files))
+            advance(1)
+    return shortlist
+
+
+def load_generator(path: str | Path, problem: str | None = None, **settings: Any) -> Sampler:
+    """The model of a run folder, or of an EngiOpt checkpoint (a folder, a file or `hf://...`).
+
+    `settings` are as in `evaluate`.
+    """
+    folder = find_run(path)
+    if folder is not None:
+        experiment = open_finished(folder, problem, **settings)
+        return Sampler(load_selected(experiment, folder), experiment.choice.name)
+    experiment, package = plan_import(path, problem, **settings)
+    if len(package.files) > 1:
+        raise InputError(
+            f"{path} holds {len(package.files)} epochs. Name one file, or let `engiopt evaluate` "
+            "select among them and load the run folder that it makes."
+        )
+    model = experiment.new_generator()
+    assert isinstance(model, Trainable)
+    _load_file(package, *package.files.values(), model)
+    return Sampler(model, experiment.choice.name)

@@ -1,0 +1,89 @@
+"""The two entry points: `run` a generator, and `evaluate` a finished model."""
+
+from pathlib import Path
+from typing import Any
+
+from engiopt_flow import progress
+from engiopt_flow.errors import InputError
+from engiopt_flow.generator import Generator
+from engiopt_flow.harness.estimate import duration, training_seconds
+from engiopt_flow.harness.evaluate import Evaluator, Result, check_split
+from engiopt_flow.harness.experiment import Experiment
+from engiopt_flow.harness.load import find_run, import_checkpoints, open_finished, plan_import
+from engiopt_flow.harness.select import ensure_selected
+from engiopt_flow.harness.train import train
+
+
+def run(
+    generator: str | type[Generator] = "cfm",
+    problem: str = "beams2d",
+    preset: str = "quick",
+    seed: int = 1,
+    *,
+    out: str | Path = "runs",
+    data: str | Path = "local",
+    backend: str = "native",
+    device: str = "auto",
+    workers: int | None = None,
+    shape: tuple[int, ...] | None = None,
+    polish: bool = False,
+    split: str = "test",
+    **overrides: Any,
+) -> Result:
+    """Train, select and score a generator. Repeating a call resumes it.
+
+    `overrides` are fields of `Protocol` and of the generator's `Options` and `Sampling`. Pass
+    `split="val"` while tuning, and the test split is never opened.
+    """
+    check_split(split)
+    experiment = Experiment.plan(
+        generator, problem, preset, seed, data, backend, device, workers, shape, **overrides
+    )
+    folder = experiment.folder(out)
+    with folder.locked():
+        if preset == "paper" and not folder.selection_file.exists():
+            _announce_duration(experiment)
+        ensure_selected(experiment, folder, train)
+        return Evaluator(experiment, folder, split).result(polish)
+
+
+def _announce_duration(experiment: Experiment) -> None:
+    seconds = training_seconds(experiment)
+    if seconds:
+        advice = " The paper preset is meant for a GPU; --preset quick takes minutes."
+        progress.log.warning(
+            "Training will take about %s on this %s if it runs all %d epochs.%s",
+            duration(seconds),
+            "CPU" if experiment.device == "cpu" else "GPU",
+            experiment.protocol.epochs,
+            advice if experiment.device == "cpu" and seconds > 3600 else "",
+        )
+
+
+def evaluate(
+    path: str | Path,
+    problem: str | None = None,
+    *,
+    polish: bool = False,
+    split: str = "test",
+    out: str | Path | None = None,
+    **settings: Any,
+) -> Result:
+    """Score a finished run or EngiOpt's checkpoints, without training.
+
+    For a run, `settings` are its generator's `Sampling` fields, `generator`, `data`, `device` and
+    `workers`. Checkpoints take every argument of `run`, and get a run folder under `out`.
+    """
+    check_split(split)
+    folder = find_run(path)
+    if folder is not None:
+        if out is not None:
+            raise InputError("A run's evaluations are kept in its own folder. Remove --out.")
+        with folder.locked():
+            experiment = open_finished(folder, problem, **settings)
+            return Evaluator(experiment, folder, split).result(polish)
+    experiment, package = plan_import(path, problem, **settings)
+    folder = experiment.folder(out or "runs")
+    with folder.locked():
+        ensure_selected(experiment, folder, lambda *args: import_checkpoints(package, *args))
+        return Evaluator(experiment, folder, split).result(polish)

@@ -1,0 +1,1 @@
+"""Finite elements, filters and optimizers. Nothing here imports torch or knows of datasets."""

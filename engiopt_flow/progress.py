@@ -1,0 +1,32 @@
+"""How the library reports progress. It is silent unless a display is installed."""
+
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+Advance = Callable[[int], None]
+Display = Callable[[str, int, int], AbstractContextManager[Advance]]
+
+log = logging.getLogger("engiopt_flow")
+
+
+def silent(_label: str, _total: int, _done: int) -> AbstractContextManager[Advance]:
+    return nullcontext(lambda _steps: None)
+
+
+_display: ContextVar[Display] = ContextVar("display", default=silent)
+
+
+def stage(label: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
+    """One bar. Call the value that it gives with the number of steps just finished."""
+    return _display.get()(label, total, done)
+
+
+@contextmanager
+def shown_by(display: Display) -> Iterator[None]:
+    token = _display.set(display)
+    try:
+        yield
+    finally:
+        _display.reset(token)

@@ -1,0 +1,71 @@
+"""EngiBench's Beams2D, version 1."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from engiopt_flow.arrays import Array
+from engiopt_flow.spec import Condition, Spec
+from engiopt_flow.task import Recipe
+from engiopt_flow.tasks import engibench
+from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
+
+
+class Beams2D(engibench.WithEngiBench, StructuralTask):
+    """The stiffest right half of an MBB beam, under a point load on its top edge.
+
+    Row 0 is the top, and column 0 the symmetry edge.
+    """
+
+    default_spec = Spec(
+        "beams2d",
+        (50, 100),
+        (
+            VOLFRAC,
+            RMIN,
+            Condition("forcedist", 0.0, 0.0, 1.0),
+            Condition("overhang_constraint", 0.0, 0.0, 1.0, flag=True, aliases=("overhang",)),
+        ),
+        volume="volfrac",
+    )
+    revision = 1
+    symmetric = True
+    presets = {"quick": {"*": {"train_rows": 1024}}}
+
+    def held(self) -> Array:
+        held = np.zeros((self.shape[0] + 1, self.shape[1] + 1, 2), bool)
+        held[:, 0, 0] = held[-1, -1, 1] = True
+        return held
+
+    def force(self, row: Mapping[str, float]) -> Array:
+        force = np.zeros(self.held().shape)
+        force[0, self._load_node(row), 1] = -1.0
+        return force
+
+    def _load_node(self, row: Mapping[str, float]) -> int:
+        """The nearest top node. A tie goes right, also after a float32 round trip."""
+        return int(round(row["forcedist"], 6) * self.shape[1] + 0.5 + 1e-9)
+
+    def recipe(self) -> Recipe:
+        forcedist, rmin, volfrac = np.meshgrid(
+            np.linspace(0, 1, 21), np.linspace(1.5, 4, 11), np.linspace(0.15, 0.4, 21), indexing="ij"
+        )
+        grid = {"volfrac": volfrac, "rmin": rmin, "forcedist": forcedist}
+        order = np.random.RandomState(42).permutation(volfrac.size)
+        held_out = order[:971][np.random.RandomState(42).permutation(971)]
+        return Recipe(
+            {name: column.ravel().round(4) for name, column in grid.items()},
+            {"train": order[971:], "val": held_out[243:], "test": held_out[:243]},
+            "rebuilt locally, in the published order and splits",
+        )
+
+    def engibench_problem(self) -> Any:
+        return engibench.beams_problem(self.shape)
+
+    def engibench_config(self, row: Mapping[str, float]) -> dict[str, Any]:
+        rows, columns = self.shape
+        # EngiBench truncates the load's index, so aim a quarter of an index past the right one.
+        forcedist = (self._load_node(row) + 0.125 / (rows + 1)) / columns
+        overhang = bool(row["overhang_constraint"])
+        return {**row, "forcedist": forcedist, "overhang_constraint": overhang}

@@ -1,0 +1,110 @@
+"""EngiBench's HeatConduction2D, without its container."""
+
+from collections.abc import Iterator, Mapping
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from engiopt_flow.arrays import Array
+from engiopt_flow.errors import InputError
+from engiopt_flow.spec import Condition, Conditions, Spec
+from engiopt_flow.task import Recipe, Support, Task
+from engiopt_flow.tasks import engibench
+from engiopt_flow.trajectory import Trajectory
+
+if TYPE_CHECKING:
+    from engiopt_flow.physics.heat import Plate
+
+
+class _NativeHeat(Task):
+    # Physics is imported on use, because numba is slow to load and a finished run needs none.
+
+    def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
+        from engiopt_flow.physics.heat_quirks import simulate
+
+        return [simulate(plate, design) for plate, design, _ in self._cases(designs, conditions)]
+
+    def refine_batch(
+        self, starts: Array | None, conditions: Conditions, max_iter: int
+    ) -> list[Trajectory]:
+        from engiopt_flow.physics.heat_quirks import refine
+
+        return [refine(*case, max_iter) for case in self._cases(starts, conditions)]
+
+    def reference_batch(self, conditions: Conditions) -> list[Trajectory]:
+        from engiopt_flow.physics.heat_quirks import refine
+
+        return [refine(*case, 100, stop_early=False) for case in self._cases(None, conditions)]
+
+    def optimize_batch(
+        self, starts: Array | None, conditions: Conditions, max_iter: int, tolerance: float
+    ) -> list[Trajectory]:
+        return [
+            plate.solver.run([plate.optimize(start, volume, max_iter, tolerance)])[0]
+            for plate, start, volume in self._cases(starts, conditions)
+        ]
+
+    def exact_batch(self, designs: Array, conditions: Conditions) -> list[float]:
+        return [
+            plate.solver.run([plate.analyse(np.ascontiguousarray(design))])[0][0]
+            for plate, design, _ in self._cases(designs, conditions)
+        ]
+
+    def support(self, row: Mapping[str, float]) -> Support:
+        from engiopt_flow.physics.heat import sink_nodes
+
+        return Support(None, (sink_nodes(self.shape[0], row["length"]),))
+
+    def _cases(
+        self, designs: Array | None, conditions: Conditions
+    ) -> Iterator[tuple["Plate", Any, float]]:
+        from engiopt_flow.physics.heat import plate
+
+        for index, row in enumerate(conditions.rows()):
+            design = None if designs is None else designs[index]
+            yield plate(self.shape[0], row["length"]), design, row["volume"]
+
+
+class HeatConduction2D(engibench.WithEngiBench, _NativeHeat):
+    """The conductor that best cools an evenly heated square through its edges.
+
+    Column 0 holds the adiabatic strip.
+    """
+
+    default_spec = Spec(
+        "heatconduction2d",
+        (101, 101),
+        (
+            Condition("volume", 0.5, 0.0, 1.0, low_excluded=True, aliases=("volfrac",)),
+            Condition("length", 0.5, 0.0, 1.0),
+        ),
+        volume="volume",
+    )
+    bandwidth = 10.0
+    revision = 1
+    batch_size = 4
+    nodal = True
+    presets = {}
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.shape[0] != self.shape[1]:
+            raise InputError(f"{self.name} needs a square grid, such as 101x101, not {self.shape}.")
+        if self.backend == "engibench":
+            engibench.require_container_engine()
+
+    def recipe(self) -> Recipe:
+        volume, length = np.indices((21, 21)).reshape(2, -1)
+        held_out = np.isin(volume, (6, 14)) | np.isin(length, (11, 16))
+        order = np.random.RandomState(42).permutation(np.flatnonzero(held_out))
+        return Recipe(
+            {"volume": (0.3 + 0.015 * volume).round(3), "length": (0.05 * length).round(2)},
+            {"train": np.flatnonzero(~held_out), "val": order[40:], "test": order[:40]},
+            "rebuilt locally; the split is this package's own, since the published one is not known",
+        )
+
+    def engibench_problem(self) -> Any:
+        return engibench.heat_problem(self.shape[0])
+
+    def engibench_config(self, row: Mapping[str, float]) -> dict[str, Any]:
+        return {**row, "length": round(row["length"], 6)}
