@@ -85,7 +85,11 @@ class Trainable(Generator):
         for name, part in self._parts(modules=True).items():
             prefix = f"{name}."
             part.load_state_dict(
-                {key.removeprefix(prefix): weights[key] for key in weights if key.startswith(prefix)}
+                {
+                    key.removeprefix(prefix): weights[key]
+                    for key in weights
+                    if key.startswith(prefix)
+                }
             )
 
     def training_state(self) -> dict[str, Any]:
@@ -112,7 +116,9 @@ def start_bounds(spec: Spec) -> tuple[float, float]:
 
 def uniform_designs(spec: Spec, conditions: Conditions) -> Array:
     """The material spread evenly, or the middle of the bounds where no volume is set."""
-    levels = conditions[spec.volume] if spec.volume else np.full(len(conditions), np.mean(spec.bounds))
+    levels = (
+        conditions[spec.volume] if spec.volume else np.full(len(conditions), np.mean(spec.bounds))
+    )
     return np.multiply.outer(levels, np.ones(spec.shape))
 
 

@@ -90,7 +90,7 @@ def summarize(cases: Cases, bandwidth: float, budget: int) -> dict[str, float]:
         "fog": cases.final_gaps().mean(),
         "mmd": mmd(cases.starts, cases.references, bandwidth),
         "dpp": np.exp(diversity),
-        "violation": np.abs(excess).mean(),
+        "violation": np.abs(excess).mean().round(10),
         "calls_to_target": np.nan_to_num(calls, nan=budget).mean(),
         "log_dpp": diversity,
         "reached_target": np.isfinite(calls).mean(),

@@ -80,11 +80,15 @@ def _import(kind: str, name: str) -> Any:
     matches = [entry for entry in entries if entry.name == wanted]
     if not matches:
         error = unknown("problem" if kind == "task" else kind, name, {e.name for e in entries})
-        notes = [f" The plugin {who} failed to load: {why}" for who, why in catalogue().broken.items()]
+        notes = [
+            f" The plugin {who} failed to load: {why}" for who, why in catalogue().broken.items()
+        ]
         raise InputError(str(error) + "".join(notes))
     if len(matches) > 1:
         providers = " and ".join(entry.provider for entry in matches)
-        raise InputError(f"The {kind} {name!r} is provided by {providers}. Uninstall or rename one.")
+        raise InputError(
+            f"The {kind} {name!r} is provided by {providers}. Uninstall or rename one."
+        )
     [entry] = matches
     try:
         cls = pkgutil.resolve_name(entry.target) if isinstance(entry.target, str) else entry.target

@@ -89,7 +89,9 @@ class Conditions:
         """The position of the row nearest to each query, by Euclidean distance."""
         rows = self.matrix()
         # Rounding keeps round-off from breaking ties, which go to the earliest row.
-        return np.array([((rows - q) ** 2).sum(axis=1).round(12).argmin() for q in queries.matrix()])
+        return np.array(
+            [((rows - q) ** 2).sum(axis=1).round(12).argmin() for q in queries.matrix()]
+        )
 
 
 class Pairs:

@@ -12,10 +12,10 @@ import numpy as np
 import platformdirs
 
 from engiopt_flow.arrays import Array
-from engiopt_flow.errors import DamagedFileError, EngioptError, InputError
+from engiopt_flow.errors import BusyError, DamagedFileError, EngioptError, InputError
 
 FORMAT = 1
-PARTIAL = ".partial"
+_PARTIAL = ".partial"
 
 
 def cache_folder() -> Path:
@@ -45,7 +45,7 @@ def write_bytes(path: Path, content: bytes | memoryview) -> None:
 
 @contextmanager
 def _replacing(path: Path) -> Iterator[Path]:
-    partial = path.with_name(f".{uuid.uuid4().hex[:12]}{PARTIAL}")
+    partial = path.with_name(f".{uuid.uuid4().hex[:12]}{_PARTIAL}")
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         yield partial
@@ -60,9 +60,36 @@ def _replacing(path: Path) -> Iterator[Path]:
             partial.unlink()
 
 
+def remove_partial_files(folder: Path) -> None:
+    """Clear what a killed writer left below a folder. Call it only while holding its lock."""
+    for leftover in folder.rglob(f".{'[0-9a-f]' * 12}{_PARTIAL}"):
+        leftover.unlink()
+
+
+@contextmanager
+def exclusive(lock_folder: Path, guarded: Path) -> Iterator[None]:
+    """Keep other processes out. The system frees the lock when its holder ends, however it ends."""
+    from filelock import FileLock, Timeout
+
+    lock = FileLock(lock_folder / ".lock", timeout=0)
+    try:
+        lock.acquire()
+    except Timeout:
+        raise BusyError(
+            f"Another process is already working in {guarded}. Wait for it to finish or stop it; "
+            "repeating this command then carries on from where it was."
+        ) from None
+    try:
+        yield
+    finally:
+        lock.release()
+
+
 def _check_format(path: Path, version: Any) -> None:
     if version > FORMAT:
-        raise InputError(f"{path} is in format {version}, from a newer release. Upgrade to open it.")
+        raise InputError(
+            f"{path} is in format {version}, from a newer release. Upgrade to open it."
+        )
 
 
 def to_json(value: Any, indent: int | None = 2) -> str:

@@ -200,8 +200,8 @@ class Task(ABC):
         """How far the optimizer's own results can pass the upper bound."""
         return 0.0
 
-    def at_default_grid(self, conditions: Conditions) -> Conditions:
-        """The same problem on the default grid, for conditions that are counted in elements."""
+    def at_grid(self, conditions: Conditions, shape: tuple[int, ...]) -> Conditions:
+        """The same problem on another grid, for conditions that are counted in elements."""
         return conditions
 
     def support(self, row: Mapping[str, float]) -> Support | None:

@@ -56,7 +56,9 @@ class Package:
             )
         possible = ["cgan"] if _GAN_INPUT in state else ["cfm", "diffusion"]
         if len(possible) > 1:
-            by_name = [k for k, word in (("cfm", "flow"), ("diffusion", "diffusion")) if word in algorithm]
+            by_name = [
+                k for k, word in (("cfm", "flow"), ("diffusion", "diffusion")) if word in algorithm
+            ]
             by_keys = [k for k in possible if self._config.keys() & _RECORDED[k].values()]
             possible = by_name or by_keys or possible
         if named is not None and named not in possible:
@@ -87,14 +89,21 @@ class Package:
             if config:  # settings from before the paper's sigmoid do not name their tanh
                 found.setdefault("activation", "tanh")
         else:
-            blocks = {key.split(".")[3] for key in state if key.startswith("down_blocks.0.resnets.")}
+            blocks = {
+                key.split(".")[3] for key in state if key.startswith("down_blocks.0.resnets.")
+            }
             found |= {"backbone": "unet", "layers": len(blocks)}
         if self.generator == "diffusion":
             # Of the two kinds, only the newer one records a range, and only it clamps.
             found |= {"clamp": "design_min" in self._content, "solver": "engiopt", "steps": None}
-        found |= {"seed": config.get("seed", 1), "inputs": self._metadata.get("condition_keys") or None}
+        found |= {
+            "seed": config.get("seed", 1),
+            "inputs": self._metadata.get("condition_keys") or None,
+        }
         found |= given
-        missing = [f"--{name.replace('_', '-')}" for name in ("problem", *names) if name not in found]
+        missing = [
+            f"--{name.replace('_', '-')}" for name in ("problem", *names) if name not in found
+        ]
         if missing:
             raise InputError(
                 f"{self._address} does not record all its settings. Give {', '.join(missing)}, or "

@@ -2,6 +2,8 @@
 
 from abc import ABC, abstractmethod
 
+import numpy as np
+
 from engiopt_flow.arrays import Array
 from engiopt_flow.spec import Conditions, Pairs
 
@@ -20,6 +22,11 @@ class Dataset(ABC):
 
     @abstractmethod
     def designs(self, split: str, positions: Array) -> Array: ...
+
+    def ready(self, split: str) -> tuple[Array, Array]:
+        """The positions and designs of the rows that need no computing."""
+        positions = np.arange(len(self.conditions(split)))
+        return positions, self.designs(split, positions)
 
     def pairs(self, split: str, positions: Array) -> Pairs:
         """A copy of the rows at the given positions of a split."""

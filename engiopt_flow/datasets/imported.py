@@ -41,7 +41,9 @@ def store(task: Task, dataset: ImportedDataset, name: str) -> None:
     path = stored_path(task, name)
     try:
         if path.exists() and open_stored(task, name).identity != dataset.identity:
-            raise InputError(f"Other data is stored as {name!r}. Give another --name, or delete {path}.")
+            raise InputError(
+                f"Other data is stored as {name!r}. Give another --name, or delete {path}."
+            )
     except DamagedFileError:
         progress.log.warning("Replacing the damaged %s.", path)
     storage.make_folder(path.parent, "ENGIOPT_FLOW_CACHE")
@@ -95,7 +97,9 @@ def _checked(task: Task, columns: readers.Splits, source: str, note: str) -> Imp
             note += "; split 80/10/10 by this package"
         absent = [name for name in SPLITS if not splits.get(name)]
         if absent:
-            raise InputError(f"It has no {' or '.join(absent)} rows. Give all three splits, or none.")
+            raise InputError(
+                f"It has no {' or '.join(absent)} rows. Give all three splits, or none."
+            )
         _refuse_shared_rows(splits)
         _refuse_transposed(task.native(), splits["train"])
     except InputError as error:

@@ -60,9 +60,13 @@ class LocalDataset(Dataset):
     def conditions(self, split: str) -> Conditions:
         return self._conditions.take(self._splits[split])
 
-    def cached(self, split: str) -> int:
-        """How many of a split's rows are on disk."""
-        return len(self._splits[split]) - len(self._missing(self._splits[split]))
+    def ready(self, split: str) -> tuple[Array, Array]:
+        rows = self._splits[split]
+        designs = np.empty((len(rows), *self._task.shape))
+        found = np.flatnonzero(
+            [self._read(row, out) for row, out in zip(rows, designs, strict=True)]
+        )
+        return found, designs[found]
 
     def designs(self, split: str, positions: Array) -> Array:
         rows = self._splits[split][positions]
@@ -82,7 +86,7 @@ class LocalDataset(Dataset):
         except FileNotFoundError:
             return False
         except DamagedFileError:
-            progress.log.warning("The cached row %s was damaged. Computing it again.", path)
+            progress.log.warning("The cached row %s was damaged. It will be computed again.", path)
             path.unlink(missing_ok=True)
             return False
         return True

@@ -52,7 +52,9 @@ def read_path(path: Path, wanted: Collection[str]) -> Splits:
         with path.open("rb") as file, np.load(file) as archive:
             for key in archive:
                 prefixed = re.fullmatch(f"({'|'.join(_SPLIT_NAMES)})[/_.](.+)", _plain(key))
-                split, name = (_split_name(prefixed[1]), prefixed[2]) if prefixed else (UNSPLIT, key)
+                split, name = (
+                    (_split_name(prefixed[1]), prefixed[2]) if prefixed else (UNSPLIT, key)
+                )
                 if _plain(name) in (*wanted, "split"):
                     splits.setdefault(split, {})[_plain(name)] = archive[key]
     except Exception as error:

@@ -75,7 +75,9 @@ class FlowMatching(Denoising):
         return Level(t * (self.options.timesteps - 1), t, (1 - t) * self._noise_scale)
 
 
-def integrate(velocity: Callable[[Tensor, Tensor], Tensor], x0: Tensor, solver: str, steps: int) -> Tensor:
+def integrate(
+    velocity: Callable[[Tensor, Tensor], Tensor], x0: Tensor, solver: str, steps: int
+) -> Tensor:
     """Exactly `steps` steps, keeping only the ends. A step size would round to one step more."""
     grid = torch.linspace(0, 1, steps + 1, device=x0.device)
     options = {"grid_constructor": lambda *_: grid}

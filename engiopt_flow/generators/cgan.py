@@ -96,4 +96,6 @@ class ConditionalGan(Neural):
         return losses
 
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
-        return self.generator.eval()(self.noise(rng, len(conditions), self.options.latent), conditions)
+        return self.generator.eval()(
+            self.noise(rng, len(conditions), self.options.latent), conditions
+        )

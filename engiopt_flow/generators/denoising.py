@@ -35,14 +35,18 @@ class DenoisingOptions(NeuralOptions):
     """Compact: residual blocks."""
     directions: int = 64
     """Compact: principal components through which it sees the noisy design."""
-    octaves: int = 4
+    octaves: int = 3
     """Compact: frequencies in the embedding of each condition."""
+    state_gain: float = 0.3
+    """Compact: the weight of the noisy design beside the conditions, at its input."""
     noise_bias: float = 2.0
     """Compact: above 1, noisy levels are trained more often than clean ones."""
+    jitter: float = 0.0
+    """Noise on the training conditions, in their deviations. It bridges gaps in sparse data."""
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "layers", "width", "directions")
-        require_at_least(0, self, "learning_rate", "depth", "octaves")
+        require_at_least(0, self, "learning_rate", "depth", "octaves", "jitter")
         require_at_least(2, self, "timesteps")
         require_at_least(0.1, self, "noise_bias")
 
@@ -69,7 +73,7 @@ class Denoising(Neural):
         self.network: Backbone
         if options.backbone == "compact":
             sizes = options.width, options.depth, options.directions, options.octaves
-            self.network = Compact(self.scaling.low.numel(), conditions, *sizes)
+            self.network = Compact(self.scaling.low.numel(), conditions, *sizes, options.state_gain)
         elif len(self.spec.shape) == 2:
             self.network = UNet(self.spec.shape, conditions, options.layers)
             if self.sampling.compiled:
@@ -100,6 +104,9 @@ class Denoising(Neural):
         self, x: Tensor, level: Level, conditions: Tensor, target: Tensor, design: Tensor
     ) -> Tensor:
         """One step toward `target`, or toward the clean design if the backbone predicts that."""
+        if self.options.jitter:
+            deviation = self._conditions.std(dim=0, correction=0)
+            conditions = conditions + self.options.jitter * deviation * torch.randn_like(conditions)
         with self._autocast(self.options.train_precision):
             output = self.network.given(conditions)(x, level).float()
         if self.network.predicts_design:

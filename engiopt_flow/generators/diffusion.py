@@ -58,8 +58,14 @@ class Diffusion(Denoising):
     def train_step(self, batch: Pairs) -> Tensor:
         design, conditions = self.tensors(batch)
         noise = torch.randn_like(design)
-        t = self.options.timesteps - 1 - (self.cleanness(len(design)) * self.options.timesteps).long()
-        _, signal, spread = (column[t].view(-1, *[1] * len(self.spec.shape)) for column in self._levels)
+        t = (
+            self.options.timesteps
+            - 1
+            - (self.cleanness(len(design)) * self.options.timesteps).long()
+        )
+        _, signal, spread = (
+            column[t].view(-1, *[1] * len(self.spec.shape)) for column in self._levels
+        )
         x = signal * (2 * design - 1) + spread * noise
         return self.regress(*self._view(x, t), conditions, target=noise, design=design)
 

@@ -18,7 +18,11 @@ class EngiOptScheduler(DDPMScheduler):
     def step(  # type: ignore[override]
         self, model_output: Tensor, timestep: int, sample: Tensor, generator: torch.Generator
     ) -> DDPMSchedulerOutput:
-        beta, alpha, kept = self.betas[timestep], self.alphas[timestep], self.alphas_cumprod[timestep]
+        beta, alpha, kept = (
+            self.betas[timestep],
+            self.alphas[timestep],
+            self.alphas_cumprod[timestep],
+        )
         kept_before = self.alphas_cumprod[timestep - 1] if timestep else self.one
         if self.config["clip_sample"]:
             clean = ((sample - (1 - kept).sqrt() * model_output) / kept.sqrt()).clamp(-1, 1)

@@ -62,7 +62,9 @@ def check_generator(
 
     def expect(name: str, wanted: Array, get: Callable[[], Array], remedy: str) -> None:
         if not np.array_equal(wanted, get()):
-            raise EngioptError(f"{trial.experiment.choice.name!r} fails the check {name!r}: {remedy}")
+            raise EngioptError(
+                f"{trial.experiment.choice.name!r} fails the check {name!r}: {remedy}"
+            )
         passed.append(name)
 
     expect(

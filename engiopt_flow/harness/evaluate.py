@@ -16,10 +16,8 @@ from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.scoring import Scorer
 from engiopt_flow.harness.select import load_selected
 from engiopt_flow.runs.folder import Evaluation, Record, RunFolder
-from engiopt_flow.runs.picture import describe, draw_designs
+from engiopt_flow.runs.picture import describe, distinct_cases, draw_designs
 from engiopt_flow.runs.rows import ROWS, Row
-
-PICTURED_CASES = 5
 
 
 @dataclass(frozen=True)
@@ -82,7 +80,8 @@ class Evaluator:
     def place(self, row: Row) -> Evaluation:
         parts = [self._split, row.source]
         if row.source == "model":
-            parts += map(str, settings.plain(self._experiment.sampling).values())
+            for name, value in settings.plain(self._experiment.sampling).items():
+                parts += [name] * value if isinstance(value, bool) else [str(value)]
         parts += filter(None, ["polish" * row.polished, self._variant])
         return self._folder.evaluation(settings.slug("-".join(parts)))
 
@@ -150,8 +149,7 @@ class Evaluator:
         ending = b"IEND\xaeB`\x82"  # the last bytes of a whole PNG
         if not (place.picture_file.exists() and place.picture_file.read_bytes().endswith(ending)):
             cases = place.cases()
-            shown = np.sort(np.unique(cases.conditions, axis=0, return_index=True)[1])
-            shown = shown[:PICTURED_CASES]
+            shown = distinct_cases(cases.conditions)
             rows = [
                 ("reference", list(cases.references[shown])),
                 (f"{row.label(self._experiment.choice.name)}\nstart", list(cases.starts[shown])),

@@ -1,6 +1,5 @@
 """One generator on one task with one seed: its settings, its data and its folder."""
 
-import dataclasses
 import platform
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -81,24 +80,14 @@ class Experiment:
     ) -> "Experiment":
         """The experiment of a run folder, with some sampling settings changed."""
         stored = record["settings"]
-        choice = (
-            settings.choose_recorded(stored["generator"], record["generator_reference"])
-            if generator is None
-            else dataclasses.replace(settings.choose(generator), name=stored["generator"])
-        )
-        changeable = settings.field_names(choice.cls.Sampling)
-        for name in sampling.keys() - changeable:
-            raise InputError(
-                f"{name} is no sampling setting of {choice.name}, so a finished run cannot change "
-                f"it. These can change: {', '.join(changeable) or 'none'}."
-            )
+        choice = settings.choose_recorded(record, generator)
         return cls(
             choice,
             load_task(stored["problem"], tuple(stored["shape"]), stored["backend"], workers),
             record["preset"],
             settings.build(Protocol, stored["protocol"]),
             settings.build(choice.cls.Options, stored["options"]),
-            settings.build(choice.cls.Sampling, stored["sampling"] | sampling),
+            settings.resample(choice, stored["sampling"], sampling),
             record["seed"],
             settings.resolve_device(device),
             str(data or record["data"]["source"]),
@@ -176,6 +165,16 @@ class Experiment:
             "imported": self.imported,
         }
 
+    def changed_settings(self) -> Record:
+        """The protocol values and options that are not the preset's, which name a run in tables."""
+        usual = settings.resolve(self.choice, type(self.task), self.preset, {})
+        return {
+            name: value
+            for own, default in zip((self.protocol, self.options), usual, strict=False)
+            for name, value in settings.plain(own).items()
+            if value != settings.plain(default)[name]
+        }
+
     def folder(self, out: str | Path) -> RunFolder:
         name = f"{settings.slug(self.choice.name)}-{settings.fingerprint(self.settings())}"
         problem = settings.slug(self.task.name)
@@ -183,11 +182,12 @@ class Experiment:
 
     def record(self) -> Record:
         """The content of `run.json`."""
-        on_cuda = self.device.startswith("cuda")
+        known = self.dataset.conditions("train").take(self.train_positions)
         return {
             "settings": self.settings(),
             "seed": self.seed,
             "preset": self.preset,
+            "changed": self.changed_settings(),
             "generator_reference": self.choice.reference,
             "trained_elsewhere": self.trained_elsewhere,
             "conditions": list(self.task.spec.names),
@@ -195,9 +195,10 @@ class Experiment:
                 "source": self.dataset.source,
                 "note": self.dataset.note,
                 "train_rows": len(self.train_positions),
+                "ranges": {name: [known[name].min(), known[name].max()] for name in known},
                 "train_digest": self.train_digest if self.reads_training_data else None,
             },
-            "hardware": torch.cuda.get_device_name(self.device) if on_cuda else processor_name(),
+            "hardware": hardware_name(self.device),
             "versions": {
                 "engiopt-flow": __version__,
                 "python": platform.python_version(),
@@ -210,8 +211,10 @@ class Experiment:
         return self.choice.cls.needs_training_data and not self.imported
 
 
-def processor_name() -> str:
-    """The CPU's model, as far as the system tells."""
+def hardware_name(device: str) -> str:
+    """The model of the GPU or CPU, as far as the system tells."""
+    if device.startswith("cuda"):
+        return torch.cuda.get_device_name(device)
     info = Path("/proc/cpuinfo")
     lines = info.read_text().splitlines() if info.exists() else []
     models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]

@@ -4,6 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
+from engiopt_flow import progress
 from engiopt_flow.arrays import Array
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.metrics import Cases
@@ -44,7 +45,8 @@ class Scorer:
         pairs = self._experiment.pairs(self._split)
         first, inverse = _distinct(pairs.conditions.matrix(), pairs.designs)
         task = self._experiment.task
-        return task.simulate(pairs.designs[first], pairs.conditions.take(first))[inverse]
+        with progress.shown_by(progress.silent):
+            return task.simulate(pairs.designs[first], pairs.conditions.take(first))[inverse]
 
     def score(self, starts: Array, label: str, cold: bool = False) -> Cases:
         """With `cold`, the optimizer takes its own start, which `starts` only depicts."""

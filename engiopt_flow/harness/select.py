@@ -17,14 +17,20 @@ CheckpointSource = Callable[[Experiment, Trainable, RunFolder], Shortlist]
 """Training, or the import of checkpoints that were trained elsewhere."""
 
 
+def is_selected(folder: RunFolder) -> bool:
+    selection = recover(folder.selection_file)
+    if selection is None or recover(folder.record_file) is None:
+        return False
+    if selection["winner"] and not Shortlist([selection["winner"]]).is_intact(folder):
+        progress.log.warning("The selected checkpoint of %s was damaged.", folder.path)
+        return False
+    return True
+
+
 def ensure_selected(experiment: Experiment, folder: RunFolder, source: CheckpointSource) -> None:
     """Do whatever is still missing, or damaged, on the way to `selection.json`."""
-    selection = recover(folder.selection_file)
-    if selection and recover(folder.record_file):
-        winner = selection["winner"]
-        if winner is None or Shortlist([winner]).is_intact(folder):
-            return
-        progress.log.warning("The selected checkpoint was damaged. Making it again.")
+    if is_selected(folder):
+        return
     # Built before any data is, so that a generator which cannot be built fails at once.
     model = experiment.new_generator()
     folder.selection_file.unlink(missing_ok=True)
@@ -32,7 +38,7 @@ def ensure_selected(experiment: Experiment, folder: RunFolder, source: Checkpoin
     if not isinstance(model, Trainable):
         storage.write_json(folder.selection_file, {"candidates": [], "winner": None})
         return
-    saved = recover(folder.shortlist_file) or selection
+    saved = recover(folder.shortlist_file)
     shortlist = Shortlist(saved["candidates"] if saved else [])
     if not (saved and shortlist.is_intact(folder)):
         shortlist = source(experiment, model, folder)
@@ -42,7 +48,9 @@ def ensure_selected(experiment: Experiment, folder: RunFolder, source: Checkpoin
         _measure_cog(experiment, model, folder, shortlist.candidates)
     # Ties go to the lower MMD, since the list is in that order.
     winner = min(shortlist.candidates, key=lambda candidate: float(candidate.get("cog", 0)))
-    storage.write_json(folder.selection_file, {"candidates": shortlist.candidates, "winner": winner})
+    storage.write_json(
+        folder.selection_file, {"candidates": shortlist.candidates, "winner": winner}
+    )
     folder.resume_file.unlink(missing_ok=True)
 
 

@@ -48,8 +48,14 @@ def choose(generator: str | type[Generator]) -> Choice:
     return Choice(cls, attribute, f"{path}:{attribute}")
 
 
-def choose_recorded(name: str, reference: str | None) -> Choice:
-    """The generator that a run folder names. A folder alone never gets a file executed."""
+def choose_recorded(record: Mapping[str, Any], named: str | type[Generator] | None) -> Choice:
+    """The generator of a run. A run folder alone never gets a file executed."""
+    name, reference = record["settings"]["generator"], record["generator_reference"]
+    if named is not None:
+        choice = choose(named)
+        if choice.name != name:
+            raise InputError(f"This run is of {name}, not {choice.name}. Name that generator.")
+        return choice
     in_file = registry.split_file_reference(reference) if reference else None
     if reference is None or (in_file and not _trust_file(in_file[0]).exists()):
         raise InputError(
@@ -114,6 +120,17 @@ def resolve(
         for kind in kinds
     )
     return protocol, options, sampling
+
+
+def resample(choice: Choice, sampling: Mapping[str, Any], changes: Mapping[str, Any]) -> Any:
+    """A trained model's sampling settings with some changed."""
+    changeable = field_names(choice.cls.Sampling)
+    for name in changes.keys() - changeable:
+        raise InputError(
+            f"{name} is no sampling setting of {choice.name}, so a finished run cannot change it. "
+            f"These can change: {', '.join(changeable) or 'none'}."
+        )
+    return build(choice.cls.Sampling, {**sampling, **changes})
 
 
 def resolve_device(device: str) -> str:

@@ -34,7 +34,9 @@ def train_epoch(
             for name, loss in (result if isinstance(result, Mapping) else {"loss": result}).items():
                 if loss is None:
                     raise EngioptError(f"{type(model).__name__}.train_step must return its loss.")
-                losses.setdefault(name, []).append(loss.detach() if hasattr(loss, "detach") else loss)
+                losses.setdefault(name, []).append(
+                    loss.detach() if hasattr(loss, "detach") else loss
+                )
     return losses
 
 
@@ -72,7 +74,9 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
                 saved_at = time.monotonic()
             advance(1)
     if len(history) < protocol.epochs:
-        progress.log.info("Stopped early at epoch %d: the validation MMD no longer fell.", len(history))
+        progress.log.info(
+            "Stopped early at epoch %d: the validation MMD no longer fell.", len(history)
+        )
     return shortlist
 
 

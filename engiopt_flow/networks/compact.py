@@ -8,8 +8,6 @@ from torch import Tensor, nn
 from engiopt_flow.networks.backbone import Backbone, Level, Predictor
 from engiopt_flow.networks.linear import Linear, linear
 
-# The noisy design is turned down, so that training first learns what the conditions determine.
-_STATE_GAIN = 0.3
 _LEVEL_OCTAVES = 4
 
 
@@ -33,10 +31,17 @@ class Compact(Backbone):
     condition_scale: Tensor
 
     def __init__(
-        self, size: int, conditions: int, width: int, depth: int, directions: int, octaves: int
+        self,
+        size: int,
+        conditions: int,
+        width: int,
+        depth: int,
+        directions: int,
+        octaves: int,
+        state_gain: float,
     ) -> None:
         super().__init__()
-        self._octaves = octaves
+        self._octaves, self._state_gain = octaves, state_gain
         self.register_buffer("basis", torch.zeros(directions, size))
         self.register_buffer("centre", torch.zeros(directions))
         self.register_buffer("spread", torch.zeros(directions))
@@ -45,7 +50,9 @@ class Compact(Backbone):
         self._sizes = [directions + 1 + 2 * _LEVEL_OCTAVES, conditions * (1 + 2 * octaves)]
         self.embed = Linear(sum(self._sizes), width)
         self.blocks = nn.ModuleList(
-            nn.Sequential(nn.LayerNorm(width), Linear(width, width), nn.SiLU(), Linear(width, width))
+            nn.Sequential(
+                nn.LayerNorm(width), Linear(width, width), nn.SiLU(), Linear(width, width)
+            )
             for _ in range(depth)
         )
         self.norm = nn.LayerNorm(width)
@@ -70,7 +77,9 @@ class Compact(Backbone):
     def given(self, conditions: Tensor) -> Predictor:
         of_state, of_conditions = self.embed.weight.split(self._sizes, dim=1)
         standard = (conditions - self.condition_mean) * self.condition_scale
-        context = nn.functional.linear(_waves(standard, self._octaves), of_conditions, self.embed.bias)
+        context = nn.functional.linear(
+            _waves(standard, self._octaves), of_conditions, self.embed.bias
+        )
 
         def predict(x: Tensor, level: Level) -> Tensor:
             signal, noise = level.signal[:, None], level.noise[:, None]
@@ -78,7 +87,7 @@ class Compact(Backbone):
             gain = signal * self.spread / ((signal * self.spread) ** 2 + noise**2 + 1e-6)
             state = (linear(x.flatten(1), self.basis) - signal * self.centre) * gain
             clarity = _waves(2 * signal / (signal + noise / 3), _LEVEL_OCTAVES)
-            features = torch.cat([_STATE_GAIN * state, clarity.expand(len(x), -1)], dim=1)
+            features = torch.cat([self._state_gain * state, clarity.expand(len(x), -1)], dim=1)
             hidden = context + nn.functional.linear(features, of_state)
             for block in self.blocks:
                 hidden = hidden + block(hidden)

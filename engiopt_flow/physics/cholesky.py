@@ -187,7 +187,12 @@ def factorize(
                 rank += 1
             # A short block repeats its last row, which then gets the same value twice.
             a, b, c, d = first, min(first + 1, stop - 1), min(first + 2, stop - 1), stop - 1
-            rows = origin + a * stride, origin + b * stride, origin + c * stride, origin + d * stride
+            rows = (
+                origin + a * stride,
+                origin + b * stride,
+                origin + c * stride,
+                origin + d * stride,
+            )
             at = a * cell, b * cell, c * cell, d * cell
             if min(first, pivots) > 0:
                 _update(work, rows, at, end, panel, panel_stride, min(first, pivots), lanes)

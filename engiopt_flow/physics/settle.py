@@ -39,6 +39,7 @@ def settle(
         )
     objectives, volumes, records = [], [], []
     best, best_design = np.inf, variables
+    failure: str | None = f"The objective had not settled after {max_iter} solver calls"
     for _ in range(max_iter):
         objective, benefit, design = yield from analyse(variables)
         objectives.append(objective)
@@ -51,6 +52,7 @@ def settle(
         # An iteration that only oscillates never turns flat, so a stale record also ends it.
         stale = len(records) > 5 * WINDOW and records[-5 * WINDOW] <= best * (1 + tolerance)
         if len(recent) > WINDOW and (flat or stale):
+            failure = None
             break
         variables = rule.update(variables, benefit / max(benefit.max(), 1e-300), too_heavy)
-    return Trajectory(np.array(objectives), np.array(volumes), best_design, objective=best)
+    return Trajectory(np.array(objectives), np.array(volumes), best_design, best, failure)

@@ -7,11 +7,10 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from filelock import FileLock, Timeout
 
 from engiopt_flow import progress, storage
 from engiopt_flow.arrays import Array
-from engiopt_flow.errors import DamagedFileError, EngioptError
+from engiopt_flow.errors import DamagedFileError
 from engiopt_flow.metrics import Cases
 
 Record = dict[str, Any]
@@ -116,22 +115,10 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[None]:
-        """Hold the run. The system frees the lock when its process ends, however it ends."""
         storage.make_folder(self.path, "--out")
-        lock = FileLock(self.path / ".lock", timeout=0)
-        try:
-            lock.acquire()
-        except Timeout:
-            raise EngioptError(
-                f"Another process is already running {self.path}. Wait for it to finish or stop "
-                "it; repeating this command then carries on from where it was."
-            ) from None
-        try:
-            for leftover in self.path.rglob(f".*{storage.PARTIAL}"):
-                leftover.unlink()
+        with storage.exclusive(self.path, self.path):
+            storage.remove_partial_files(self.path)
             yield
-        finally:
-            lock.release()
 
 
 def find_runs(root: Path) -> list[RunFolder]:

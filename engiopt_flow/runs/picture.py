@@ -3,6 +3,8 @@
 import io
 from collections.abc import Sequence
 
+import numpy as np
+
 from engiopt_flow.arrays import Array
 
 
@@ -29,6 +31,11 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png", dpi=100)
     return buffer.getvalue()
+
+
+def distinct_cases(conditions: Array, count: int = 5) -> Array:
+    """The positions of the first cases that differ, since pairs are drawn with replacement."""
+    return np.sort(np.unique(conditions, axis=0, return_index=True)[1])[:count]
 
 
 def describe(names: Sequence[str], values: Sequence[float]) -> str:

@@ -1,9 +1,14 @@
 """The rows of a results table, and how their numbers are written."""
 
+import csv
+import io
 import math
+from collections.abc import Iterable
 from typing import NamedTuple
 
 _BASELINES = {"cold": "cold start", "nearest": "nearest neighbour", "reference": "reference"}
+OVERWEIGHT_SHARE = 0.25
+"""A row is flagged when this share of its starts has excess material, which flatters COG."""
 
 
 class Row(NamedTuple):
@@ -33,9 +38,21 @@ def number(value: float) -> str:
     """Three significant digits, or the whole part of a larger number."""
     if math.isnan(value):
         return "n/a"
-    if abs(value) < 1e-12:
-        return "0" if value == 0 else f"{value:.0e}"
+    if value == 0:
+        return "0"
     if 1e-3 <= abs(value) < 1e6 or math.isinf(value):
         return f"{value:.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
     mantissa, exponent = f"{value:.2e}".split("e")
     return f"{mantissa}e{int(exponent)}"
+
+
+def csv_text(rows: Iterable[Iterable[object]]) -> str:
+    """CSV in which text stays text: an apostrophe keeps a spreadsheet from running a formula."""
+
+    def inert(cell: object) -> object:
+        risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
+        return f"'{cell}" if risky else cell
+
+    buffer = io.StringIO()
+    csv.writer(buffer).writerows(map(inert, row) for row in rows)
+    return buffer.getvalue()

@@ -49,7 +49,10 @@ class Beams2D(engibench.WithEngiBench, StructuralTask):
 
     def recipe(self) -> Recipe:
         forcedist, rmin, volfrac = np.meshgrid(
-            np.linspace(0, 1, 21), np.linspace(1.5, 4, 11), np.linspace(0.15, 0.4, 21), indexing="ij"
+            np.linspace(0, 1, 21),
+            np.linspace(1.5, 4, 11),
+            np.linspace(0.15, 0.4, 21),
+            indexing="ij",
         )
         grid = {"volfrac": volfrac, "rmin": rmin, "forcedist": forcedist}
         order = np.random.RandomState(42).permutation(volfrac.size)

@@ -54,14 +54,16 @@ class StructuralTask(Task):
     def unfilter(self, design: Array, row: Mapping[str, float]) -> Array:
         from engiopt_flow.physics.filters import cone_filter
 
-        return cone_filter(self.shape, row["rmin"]).undo(design)
+        # What the optimizer filters is nearly binary, so doubling the logits comes closer still.
+        sharp = cone_filter(self.shape, row["rmin"]).undo(design)
+        return sharp**2 / (sharp**2 + (1 - sharp) ** 2)
 
     def overshoot(self, row: Mapping[str, float]) -> float:
         # The overhang filter's smoothed minimum can add half the root of its smoothing.
         return 0.005 * row.get("overhang_constraint", 0.0)
 
-    def at_default_grid(self, conditions: Conditions) -> Conditions:
-        scale = np.sqrt(np.prod(self.default_spec.shape) / np.prod(self.shape))
+    def at_grid(self, conditions: Conditions, shape: tuple[int, ...]) -> Conditions:
+        scale = np.sqrt(np.prod(shape) / np.prod(self.shape))
         return Conditions({**conditions, "rmin": conditions["rmin"] * scale})
 
     def support(self, row: Mapping[str, float]) -> Support:

@@ -1,0 +1,1 @@
+"""The `engiopt` command: one thin module for each subcommand."""

@@ -1,0 +1,133 @@
+"""engiopt design"""
+
+import dataclasses
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any
+
+import tyro
+
+from engiopt_flow import progress, registry, storage
+from engiopt_flow.cli import flags
+from engiopt_flow.cli.display import print_table, working
+from engiopt_flow.designer.design import Designer, Search
+from engiopt_flow.designer.export import Geometry
+from engiopt_flow.designer.table import read_table
+from engiopt_flow.errors import InputError
+from engiopt_flow.runs.folder import Record
+from engiopt_flow.runs.rows import number
+from engiopt_flow.spec import Spec
+
+_SHOWN_CASES = 20
+
+
+@dataclass(frozen=True)
+class Design:
+    """Get an optimized design for given conditions, or a folder of them for a CSV."""
+
+    problem: str = "beams2d"
+    """A problem from `engiopt list`. Its conditions become flags."""
+    out: tuple[Path, ...] = ()
+    """Files ending in .npy, .png, .svg or .stl. With --conditions, one folder."""
+    conditions: Path | None = None
+    """A CSV with a column for each condition, and optionally one called name."""
+    format: tuple[str, ...] = ()
+    """With --conditions, the files for each case: npy (the default), png, svg, stl."""
+    shape: str | None = None
+    """The grid, as rows x columns, such as 100x200. rmin counts its elements."""
+    workers: int | None = None
+    """Processes. None takes all cores for a CSV, and one otherwise."""
+    overwrite: bool = False
+    """Replace files that exist."""
+    json: bool = False
+    """Print one JSON document."""
+
+
+def _condition_flags(spec: Spec) -> Any:
+    fields = []
+    for item in spec.conditions:
+        about = tyro.conf.arg(
+            metavar="VALUE",
+            help=f"{item.allowed[0].upper()}{item.allowed[1:]}.",
+            aliases=[f"--{alias}" for alias in item.aliases],
+        )
+        default = "false" if item.flag and not item.default else f"{item.default:g}"
+        fields.append((item.name, Annotated[str, about], default))
+    return dataclasses.make_dataclass("Conditions", fields, frozen=True)()
+
+
+def main(arguments: Sequence[str]) -> None:
+    spec = registry.task_class(flags.peek(arguments, problem=Design.problem).problem).default_spec
+    groups = {"case": _condition_flags(spec), "search": Search(), "geometry": Geometry()}
+    parsed = flags.parse("design", arguments, Design, **groups)
+    own: Design = parsed.main
+    workers = 1 if own.workers is None and own.conditions is None else own.workers
+    designer = Designer(own.problem, flags.parse_shape(own.shape), parsed.search, workers)
+    with working():
+        from engiopt_flow.designer.output import Batch, write_one
+
+        if own.conditions is None:
+            if own.format:
+                raise InputError("--format is for --conditions. Here the ending of --out decides.")
+            row = spec.parse(vars(parsed.case))
+            results = [write_one(designer, row, own.out, parsed.geometry, own.overwrite)]
+        else:
+            if len(own.out) != 1:
+                raise InputError("--conditions needs one folder to write to: add --out FOLDER.")
+            table = read_table(own.conditions, spec)
+            named = flags.given(parsed, arguments, "case")
+            for name in named.keys() & table.columns.keys():
+                raise InputError(f"{name} is both a flag and a column. Remove one.")
+            if table.ignored:
+                progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
+            conditions = spec.parse(vars(parsed.case) | table.columns)
+            kinds = [kind.lower().lstrip(".") for kind in own.format] or ["npy"]
+            batch = Batch(own.out[0], own.overwrite)
+            results = batch.run(designer, conditions, table.names, kinds, parsed.geometry)
+    if own.json:
+        print(storage.to_json(results))
+        return
+    _print(results, spec)
+    if own.conditions is not None:
+        print(f"Wrote {len(results)} designs and their table: {own.out[0] / 'results.csv'}")
+    else:
+        print(
+            f"Wrote {', '.join(results[0]['files'])}" if own.out else "Add --out FILE to save it."
+        )
+
+
+def _print(results: list[Record], spec: Spec) -> None:
+    header = [
+        *(name.split("_")[0] for name in spec.names),
+        "objective",
+        "volume",
+        "calls",
+        "seconds",
+    ]
+    header += ["solid's\nobjective", "joined"] * ("solid" in results[0])
+    rows = []
+    for result in results[:_SHOWN_CASES]:
+        row = [f"{value:g}" for value in result["conditions"].values()]
+        row += [f"{result['objective']:.5g}", f"{result['volume']:.4f}"]
+        row += [str(result["iterations"]), number(result["seconds"])]
+        if solid := result.get("solid"):
+            row += [f"{solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
+        rows.append(row[: len(header)])
+    print_table(header, rows, left=0)
+    if len(results) > _SHOWN_CASES:
+        print(f"... and {len(results) - _SHOWN_CASES} more.")
+    if "cold" in results[0]:
+        calls, seconds = (sum(r[key] for r in results) for key in ("iterations", "seconds"))
+        cold = {key: sum(r["cold"][key] for r in results) for key in results[0]["cold"]}
+        ratio = sum(r["cold"]["objective"] / r["objective"] for r in results) / len(results)
+        print(
+            f"The cold start took {cold['iterations']} calls and {cold['seconds']:.2f} s, and its "
+            f"objective is {ratio - 1:+.1%} from this. Saved: {cold['iterations'] - calls} calls, "
+            f"{cold['seconds'] - seconds:.2f} s."
+        )
+    notes = [(n, note) for n, result in enumerate(results, 1) for note in result["notes"]]
+    for case, note in notes[:_SHOWN_CASES]:
+        print(f"Case {case}: {note}" if len(results) > 1 else f"Note: {note}")
+    if len(notes) > _SHOWN_CASES:
+        print(f"... and {len(notes) - _SHOWN_CASES} more notes in results.csv.")

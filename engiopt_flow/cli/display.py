@@ -1,0 +1,79 @@
+"""What a person sees: progress on stderr, and results on stdout."""
+
+import logging
+import sys
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager, redirect_stdout
+
+from rich import box
+from rich.console import Console
+from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
+from rich.table import Table
+
+from engiopt_flow import progress
+
+_LOG_EVERY_SECONDS = 20
+
+
+def _console(stderr: bool = False) -> Console:
+    # No markup, so that a user's names and paths stay text.
+    return Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+
+
+@contextmanager
+def _bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
+    console = _console(stderr=True)
+    columns = (
+        TextColumn("{task.description:<36}", markup=False),
+        BarColumn(24),
+        MofNCompleteColumn(),
+        TimeRemainingColumn(elapsed_when_finished=True),
+    )
+    # A long window, since one epoch of the paper's U-Net can take an hour.
+    bars = Progress(*columns, console=console, speed_estimate_period=1e6, refresh_per_second=4)
+    with bars:
+        task = bars.add_task(label, total=total, completed=done)
+        bars.advance(task, 0)
+        logged_at = time.monotonic()
+
+        def advance(steps: int) -> None:
+            nonlocal logged_at
+            bars.advance(task, steps)
+            # A log file shows no live bar, so it gets a line now and then.
+            due = time.monotonic() - logged_at > _LOG_EVERY_SECONDS
+            if due and not console.is_terminal and not bars.finished:
+                console.print(bars.make_tasks_table(bars.tasks))
+                logged_at = time.monotonic()
+
+        yield advance
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def working() -> Iterator[None]:
+    """Show progress, and keep whatever a plugin prints off stdout."""
+    handler = _Notices()
+    progress.log.addHandler(handler)
+    progress.log.setLevel(logging.INFO)
+    try:
+        with progress.shown_by(_bar), redirect_stdout(sys.stderr):
+            yield
+    finally:
+        progress.log.removeHandler(handler)
+
+
+def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
+    """The first `left` columns are text. A wide table overflows and is never cut short."""
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0), show_edge=False)
+    for index, heading in enumerate(header):
+        table.add_column(heading, justify="left" if index < left else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*row)
+    console = _console()
+    console.width = 1000
+    console.print(table)

@@ -1,0 +1,71 @@
+"""engiopt evaluate"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import tyro
+
+from engiopt_flow import storage
+from engiopt_flow.cli import flags
+from engiopt_flow.cli.display import working
+from engiopt_flow.cli.results import print_result
+from engiopt_flow.cli.run import Run, Scoring, generator_groups
+from engiopt_flow.harness import settings
+
+
+@dataclass(frozen=True)
+class Evaluate:
+    """Score a finished model, without training. Give its path with --help to see its options."""
+
+    path: tyro.conf.Positional[str]
+    """A run folder, an EngiOpt checkpoint (folder or file), or hf://OWNER/REPOSITORY/FOLDER."""
+    problem: str | None = None
+    """Needed for a checkpoint that does not record it."""
+    generator: str | None = None
+    """cfm or diffusion, for a checkpoint that does not say; or a run's ./file.py:Class."""
+    seed: int | None = None
+    """For a checkpoint: the draw of pairs. None takes its training seed, or else 1."""
+    preset: str | None = None
+    """For a checkpoint: the protocol. None takes paper."""
+    out: str | None = None
+    """For a checkpoint: where its run folder goes. None takes runs."""
+
+
+def _groups(path: str, generator: str | None) -> dict[str, Any]:
+    """The settings that this model takes as flags."""
+    from engiopt_flow.checkpoints.package import Package
+    from engiopt_flow.harness.load import find_run
+
+    folder = find_run(path)
+    if folder is None:
+        return generator_groups(Package(path, generator).generator, Run.problem, "paper")
+    record = storage.read_json(folder.record_file)
+    choice = settings.choose_recorded(record, generator)
+    return {"sampling": settings.build(choice.cls.Sampling, record["settings"]["sampling"])}
+
+
+def _path(arguments: Sequence[str]) -> str | None:
+    """The first argument that is no flag and no flag's value."""
+    switches = ("--polish", "--no-polish", "--json", "--no-json", "--compiled", "--no-compiled")
+    for before, argument in zip(["", *arguments], arguments, strict=False):
+        takes_value = before.startswith("--") and "=" not in before and before not in switches
+        if not argument.startswith("-") and not takes_value:
+            return argument
+    return None
+
+
+def main(arguments: Sequence[str]) -> None:
+    path = _path(arguments)
+    with working():
+        groups = _groups(path, flags.peek(arguments, generator=None).generator) if path else {}
+    parsed = flags.parse("evaluate", arguments, Evaluate, scoring=Scoring(), **groups)
+    given = flags.given(parsed, arguments, "main", "scoring", *groups)
+    given.pop("json", None)
+    if "shape" in given:
+        given["shape"] = flags.parse_shape(given["shape"])
+    with working():
+        from engiopt_flow.harness.run import evaluate
+
+        result = evaluate(parsed.main.path, **given)
+    print_result(result, parsed.scoring.json)

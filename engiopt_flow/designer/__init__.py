@@ -1,0 +1,1 @@
+"""Designs for use: conditions in, an optimized part out."""

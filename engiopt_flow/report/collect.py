@@ -1,0 +1,214 @@
+"""Groups a folder's evaluations into series over seeds. Unlike runs are never pooled."""
+
+import json
+from collections import defaultdict
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engiopt_flow import storage
+from engiopt_flow.arrays import Array
+from engiopt_flow.errors import DamagedFileError, InputError
+from engiopt_flow.runs.folder import Evaluation, Record, RunFolder, find_runs, recover
+from engiopt_flow.runs.published import MAIN_SAMPLING
+from engiopt_flow.runs.rows import ROWS, Row
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One evaluation of one run."""
+
+    folder: RunFolder
+    run: Record
+    evaluation: Evaluation
+    record: Record
+    timing: Record | None
+
+    @property
+    def row(self) -> Row:
+        return Row(self.record["source"], self.record["polished"])
+
+
+@dataclass
+class Series:
+    """One row of a table: the same settings under several seeds."""
+
+    entries: dict[int, Entry] = field(default_factory=dict)
+    name: str = ""
+    """The generator, with whatever tells it from others in the section."""
+    main: bool = True
+    """False for the further sampling settings of an ablation."""
+
+    @property
+    def first(self) -> Entry:
+        return self.entries[min(self.entries)]
+
+    @property
+    def row(self) -> Row:
+        return self.first.row
+
+    @property
+    def sampling(self) -> Record:
+        return self.first.record.get("sampling", {})
+
+    @property
+    def label(self) -> str:
+        return (
+            self.row.label(self.name)
+            if self.row.source == "model"
+            else self.row.label("") + self.name
+        )
+
+    def values(self, metric: str) -> Array:
+        """A metric or a timing figure for each seed that has it."""
+        found = [(e.timing or {}) | e.record["metrics"] for e in self.entries.values()]
+        return np.array([figures[metric] for figures in found if metric in figures], float)
+
+
+@dataclass
+class Section:
+    """Series that can be compared: the same problem, data, back end, pairs and optimizer."""
+
+    facts: Record
+    series: list[Series]
+    title: str = ""
+
+    def models(self) -> list[Series]:
+        return [s for s in self.series if s.row == Row("model") and s.main]
+
+    def headline(self) -> list[Series]:
+        return [series for series in self.series if series.main]
+
+    def ablation(self) -> list[Series]:
+        """Every sampling of the generators that were scored under more than one."""
+        varied = {series.name for series in self.series if not series.main}
+        found = [s for s in self.series if s.row == Row("model") and s.name in varied]
+        return sorted(
+            found,
+            key=lambda s: (s.name, str(s.sampling.get("solver")), s.first.record["evaluations"]),
+        )
+
+
+def _key(value: Any) -> str:
+    return json.dumps(value, sort_keys=True)
+
+
+def describe_settings(settings: Record) -> str:
+    """Sampling settings in few words, such as "euler 32"."""
+    words = []
+    for name, value in settings.items():
+        if value is not None and value is not False and value != "float32":
+            plain = name in ("solver", "steps", "precision")
+            words.append(name if value is True else str(value) if plain else f"{name}={value}")
+    return " ".join(words)
+
+
+def _model_key(entry: Entry) -> str:
+    """What must be equal for two evaluations to be of one kind of model, sampling aside."""
+    settings = dict(
+        entry.run["settings"], sampling=None, imported=bool(entry.run["settings"]["imported"])
+    )
+    return _key([settings, entry.run["data"]["train_digest"], entry.record["variant"]])
+
+
+def _read(root: Path) -> tuple[list[Entry], list[str]]:
+    entries, skipped = [], []
+    for folder in find_runs(root):
+        try:
+            run = storage.read_json(folder.record_file)
+            found = [
+                Entry(folder, run, place, place.record(), recover(place.timing_file))
+                for place in folder.evaluations()
+            ]
+        except DamagedFileError as error:
+            skipped.append(str(error))
+            continue
+        entries += found
+        if not found:
+            skipped.append(f"{folder.path} is not finished. Repeat its command to resume it.")
+    return entries, skipped
+
+
+def collect(root: Path) -> tuple[list[Section], list[str]]:
+    """The sections of a report, and why any run was left out."""
+    entries, skipped = _read(root) if root.is_dir() else ([], [])
+    if not entries:
+        raise InputError(f"There are no finished runs in {root}. Give the --out of a run or study.")
+    grouped: dict[str, list[Entry]] = defaultdict(list)
+    for entry in entries:
+        settings = entry.run["settings"]
+        facts = {name: settings[name] for name in ("problem", "shape", "data", "backend")}
+        facts |= {name: settings["protocol"][name] for name in ("pairs", "max_iter")}
+        grouped[_key(facts | {"split": entry.record["split"]})].append(entry)
+    sections = [Section(json.loads(key), _series(found)) for key, found in grouped.items()]
+    for section in sections:
+        twins = [s.facts for s in sections if s.facts["problem"] == section.facts["problem"]]
+        differing = {k: v for k, v in section.facts.items() if any(t[k] != v for t in twins)}
+        detail = ", ".join(f"{name} {value}" for name, value in differing.items())
+        section.title = section.facts["problem"] + (f" ({detail})" if detail else "")
+    return sorted(sections, key=lambda section: section.title), skipped
+
+
+def _series(entries: list[Entry]) -> list[Series]:
+    groups: dict[str, Series] = defaultdict(Series)
+    for entry in entries:
+        own = entry.record.get("sampling") == entry.run["settings"]["sampling"]
+        if entry.row.source == "model":
+            # The run's own sampling took part in selection, so it is part of the model.
+            key = [_model_key(entry), entry.run["settings"]["sampling"], entry.record["sampling"]]
+        else:
+            rows = entry.run["data"]["train_rows"] if entry.row.source == "nearest" else None
+            key = [rows, entry.run["settings"]["code"]["task"], entry.record["variant"]]
+        place = _key([entry.row, key])
+        if entry.row.source == "model" and entry.run["seed"] in groups[place].entries:
+            place += str(entry.folder.path)  # another model with the same seed, from elsewhere
+        groups[place].entries.setdefault(entry.run["seed"], entry)
+        groups[place].main = own or entry.row.source != "model"
+    series = list(groups.values())
+    _name(series)
+    # Where a model was trained once for each solver, the paper's main solver stands for it.
+    for item in series:
+        wanted = MAIN_SAMPLING.get(item.first.run["settings"]["generator"], {}).items()
+        rivals = [s for s in series if s.main and s.label == item.label and s is not item]
+        if (
+            any(wanted <= s.sampling.items() for s in rivals)
+            and not wanted <= item.sampling.items()
+        ):
+            item.main = False
+    _tell_apart([item for item in series if item.main])
+    return sorted(series, key=lambda s: (max(ROWS.index(s.row), 1), s.name, s.row.polished))
+
+
+def _name(series: list[Series]) -> None:
+    """Give each kind of model a name that no other in the section has."""
+    models = [item for item in series if item.row.source == "model"]
+    presets = {item.first.run["preset"] for item in models}
+    keys_by_name: dict[str, list[str]] = defaultdict(list)
+    for item in models:
+        run, key = item.first.run, _model_key(item.first)
+        details = [run["preset"]] * (len(presets) > 1)
+        if run["trained_elsewhere"]:
+            details = ["trained elsewhere"]
+        else:
+            details += [f"{name}={value}" for name, value in run["changed"].items()]
+        name = run["settings"]["generator"] + (f" ({', '.join(details)})" if details else "")
+        if key not in keys_by_name[name]:
+            keys_by_name[name].append(key)
+        version = keys_by_name[name].index(key)
+        item.name = f"{name} [version {version + 1}]" if version else name
+
+
+def _tell_apart(series: list[Series]) -> None:
+    """Lengthen the names of rows that would read alike."""
+    details = (
+        lambda s: describe_settings(s.sampling),
+        lambda s: f"{s.first.run['data']['train_rows']} rows" * (s.row.source == "nearest"),
+        lambda s: s.first.folder.path.parent.name,
+    )
+    for detail in details:
+        labels = [item.label for item in series]
+        for item, label in zip(series, labels, strict=True):
+            if labels.count(label) > 1 and detail(item):
+                item.name += f" [{detail(item)}]"

@@ -1,0 +1,62 @@
+"""Statistics over seeds."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import stats
+
+from engiopt_flow.arrays import Array
+
+RESAMPLES = 5000
+MIN_SEEDS = 3
+
+
+def is_median(metric: str) -> bool:
+    """The paper summarizes COG by the median over seeds, and all else by the mean."""
+    return metric.startswith("cog")
+
+
+def centre(values: Array, metric: str) -> float:
+    return float(np.median(values) if is_median(metric) else np.mean(values))
+
+
+def deviation(values: Array) -> float:
+    """The sample standard deviation, or NaN where there is none."""
+    return (
+        float(np.std(values, ddof=1)) if len(values) > 1 and np.isfinite(values).all() else np.nan
+    )
+
+
+def interval(values: Array, metric: str) -> tuple[float, float]:
+    """The 95% percentile bootstrap interval of the centre, or NaN with too few seeds."""
+    if len(values) < MIN_SEEDS or not np.isfinite(values).all():
+        return np.nan, np.nan
+    samples = np.random.default_rng(0).choice(values, (RESAMPLES, len(values)))
+    centres = np.median(samples, axis=1) if is_median(metric) else samples.mean(axis=1)
+    low, high = np.quantile(centres, [0.025, 0.975])
+    return float(low), float(high)
+
+
+@dataclass(frozen=True)
+class Difference:
+    """Of two generators, over the seeds that they share, and so on the same pairs."""
+
+    centre: float
+    low: float
+    high: float
+    clear: bool | None
+    """Whether it stands out from the noise. None where that cannot be judged."""
+
+
+def paired_difference(first: Array, second: Array, metric: str) -> Difference:
+    with np.errstate(invalid="ignore"):
+        differences = first - second
+    low, high = interval(differences, metric)
+    clear = None
+    if np.isfinite(low):
+        # With three seeds a bootstrap interval excludes zero one time in four by chance alone,
+        # so a paired t-test has to agree.
+        error = deviation(differences) / np.sqrt(len(differences))
+        bar = stats.t.ppf(0.975, len(differences) - 1) * error
+        clear = bool((low > 0 or high < 0) and abs(differences.mean()) > bar)
+    return Difference(centre(differences, metric), low, high, clear)

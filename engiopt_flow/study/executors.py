@@ -1,0 +1,156 @@
+"""Where jobs run: in local processes, or on Slurm. Each yields a job's failure, or None."""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from engiopt_flow.errors import EngioptError, InputError
+from engiopt_flow.harness.settings import fingerprint, slug
+from engiopt_flow.study.file import Job
+from engiopt_flow.study.job import perform
+from engiopt_flow.workers import THREAD_VARIABLES
+
+Outcomes = Iterator[tuple[Job, str | None]]
+
+
+def visible_gpus() -> list[str]:
+    import torch
+
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    count = torch.cuda.device_count()
+    return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
+
+
+def _uses_gpu(job: Job) -> bool:
+    return job.arguments["device"] in ("auto", "cuda")
+
+
+def local_slots(jobs: Sequence[Job], cores: int) -> list[dict[str, str]]:
+    """The environment of each process that can run at once: one for each GPU, or each core."""
+    gpus = visible_gpus() if any(map(_uses_gpu, jobs)) else []
+    # Jobs that name one device take turns on it.
+    named = any(job.arguments["device"] not in ("auto", "cuda", "cpu") for job in jobs)
+    count = 1 if named else max(1, min(len(jobs), cores, len(gpus) or cores))
+    threads = dict.fromkeys(THREAD_VARIABLES, str(cores // count))
+    pinned = [{"CUDA_VISIBLE_DEVICES": gpu} for gpu in gpus] if gpus and not named else [{}] * count
+    return [threads | pinned[slot] for slot in range(count)]
+
+
+def run_locally(jobs: Sequence[Job], out: Path, cores: int, timing: bool = False) -> Outcomes:
+    """One process for each job, so that a crash takes no other with it. Timing runs alone."""
+    free = local_slots(jobs[:1] if timing else jobs, cores)
+    waiting = list(jobs)[::-1]
+    running: dict[subprocess.Popen[bytes], tuple[Job, dict[str, str], Path]] = {}
+    try:
+        while waiting or running:
+            while waiting and free:
+                job, slot = waiting.pop(), free.pop()
+                log = out / "logs" / f"{slug(str(job))}-{fingerprint(job.arguments)}.log"
+                workers = int(slot[THREAD_VARIABLES[0]])
+                request = {"job": vars(job), "out": str(out), "workers": workers, "timing": timing}
+                with log.open("ab") as file:
+                    # -P, so that a folder called like one of our imports is not imported.
+                    command = [
+                        sys.executable,
+                        "-P",
+                        "-m",
+                        "engiopt_flow.study.job",
+                        str(os.getpid()),
+                    ]
+                    process = subprocess.Popen(
+                        command,
+                        stdin=subprocess.PIPE,
+                        stdout=file,
+                        stderr=file,
+                        env=os.environ | slot,
+                    )
+                running[process] = job, slot, log
+                assert process.stdin is not None
+                with process.stdin:
+                    process.stdin.write(json.dumps(request, default=str).encode())
+            time.sleep(0.1)
+            for process in [process for process in running if process.poll() is not None]:
+                job, slot, log = running.pop(process)
+                free.append(slot)
+                yield job, _failure(process.returncode, log)
+    finally:
+        for process in running:
+            process.kill()
+            process.wait()
+
+
+def _failure(status: int, log: Path) -> str | None:
+    if status == 0:
+        return None
+    lines = log.read_text(errors="replace").strip().splitlines()
+    reason = lines[-1] if status > 0 and lines else f"Its process was ended (status {status})."
+    return f"{reason} Log: {log}"
+
+
+class _Requeued:
+    """A job that submitit puts back in the queue when it is pre-empted. It then resumes itself."""
+
+    def __call__(self, *arguments: Any) -> None:
+        perform(*arguments)
+
+    def checkpoint(self, *arguments: Any) -> Any:
+        import submitit
+
+        return submitit.helpers.DelayedSubmission(self, *arguments)
+
+
+def slurm_executor(
+    out: Path, parameters: Mapping[str, Any], gpu: bool, cluster: str = "slurm"
+) -> Any:
+    try:
+        import submitit
+    except ImportError as error:
+        raise InputError("Slurm needs submitit. Install it with: pip install submitit") from error
+    try:
+        executor = submitit.AutoExecutor(out / "logs", cluster, slurm_max_num_timeout=20)
+        defaults = {"name": "engiopt", "timeout_min": 720, "cpus_per_task": 1, "mem_gb": 6}
+        executor.update_parameters(**{**defaults, "gpus_per_node": int(gpu), **parameters})
+    except (NameError, ValueError, TypeError, AssertionError) as error:
+        raise InputError(f"In the study's [slurm] table: {error}") from error
+    except RuntimeError as error:
+        raise InputError(
+            f"There is no Slurm here ({error}). Run on a login node, or use --executor local."
+        ) from error
+    return executor
+
+
+def run_on_slurm(executor: Any, jobs: Sequence[Job], out: Path, timing: bool = False) -> Outcomes:
+    """One job array. Timing takes its jobs one at a time, each with a node to itself."""
+    if not jobs:
+        return
+    if timing:
+        executor.update_parameters(slurm_array_parallelism=1, slurm_exclusive=True)
+    try:
+        with executor.batch():
+            submitted = [executor.submit(_Requeued(), job, str(out), None, timing) for job in jobs]
+    except RuntimeError as error:
+        raise EngioptError(f"Slurm refused the jobs. Check the [slurm] table. {error}") from error
+    pending = dict(enumerate(submitted))
+    try:
+        while pending:
+            time.sleep(1)
+            for index in [index for index, handle in pending.items() if handle.done()]:
+                handle = pending.pop(index)
+                failure = None
+                if error_raised := handle.exception():
+                    failure = f"{_last_error(str(error_raised))} Log: {handle.paths.stderr}"
+                yield jobs[index], failure
+    finally:
+        for handle in pending.values():
+            handle.cancel(check=False)
+
+
+def _last_error(report: str) -> str:
+    """The line of submitit's long report that says what went wrong."""
+    lines = [line for line in report.splitlines() if "Error: " in line]
+    return lines[-1].strip() if lines else report.strip().partition("\n")[0]

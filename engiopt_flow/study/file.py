@@ -1,0 +1,138 @@
+"""Reads a study file into jobs. Every fault is named before any work starts."""
+
+import itertools
+import tomllib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from engiopt_flow.errors import InputError, unknown
+
+SHIPPED = Path(__file__).parent / "files"
+MAX_BYTES = 1_000_000
+MAX_JOBS = 10_000
+_Filled = Field(min_length=1)
+
+
+class _Strict(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True)
+
+
+class Grid(_Strict):
+    problems: Annotated[list[str], _Filled] = ["beams2d"]
+    generators: Annotated[list[str], _Filled] = []
+    seeds: Annotated[list[int], _Filled] = [1]
+    preset: str = "quick"
+    data: str = "local"
+    backend: str = "native"
+    device: str = "auto"
+    shape: Annotated[list[int], _Filled] | None = None
+    split: Literal["test", "val"] = "test"
+    options: dict[str, Any] = {}
+    """Overrides of `run`. A list of values is one more axis of the grid."""
+    sampling: list[dict[str, Any]] = []
+    """Further sampling settings to score."""
+    retrain: bool = False
+    """Train and select anew for each of those, as the paper did."""
+
+
+class StudyFile(Grid):
+    grid: Annotated[list[Grid], _Filled] = []
+    """Several grids, each with the top-level keys as its defaults."""
+    timing: bool = True
+    slurm: dict[str, str | int | float] = {}
+    """Parameters of submitit's executor."""
+
+
+@dataclass(frozen=True)
+class Job:
+    """One run, and the further sampling settings to score it under."""
+
+    arguments: dict[str, Any]
+    split: str
+    sampling: list[dict[str, Any]]
+
+    @property
+    def group(self) -> str:
+        """The job without its seed."""
+        routine = ("generator", "problem", "seed", "preset", "data", "backend", "device", "shape")
+        changed = [
+            f"{name}={value}" for name, value in self.arguments.items() if name not in routine
+        ]
+        return " ".join([self.arguments["problem"], self.arguments["generator"], *changed])
+
+    def __str__(self) -> str:
+        return f"{self.group}, seed {self.arguments['seed']}"
+
+
+def locate(name: str | Path) -> Path:
+    """A path, or the name of a study that ships with the package."""
+    path = Path(name).expanduser()
+    shipped = {file.stem: file for file in SHIPPED.glob("*.toml")}
+    if not path.is_file() and str(name).removesuffix(".toml") in shipped:
+        return shipped[path.stem]
+    if not path.is_file():
+        raise InputError(
+            f"There is no study file {name}. These ship: {', '.join(sorted(shipped))}."
+        )
+    return path
+
+
+def read_study(path: Path) -> StudyFile:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of 1 MB for a study file.")
+    try:
+        return StudyFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
+    except UnicodeError as error:
+        raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.") from error
+    except ValidationError as error:
+        first = error.errors()[0]
+        place = first["loc"]
+        where = (
+            f"{path}, grid {place[1] + 1}" if len(place) > 2 and place[0] == "grid" else str(path)
+        )  # type: ignore[operator]
+        key = [part for part in place if isinstance(part, str)][-1]
+        if first["type"] == "extra_forbidden":
+            known = (Grid if place[0] == "grid" else StudyFile).model_fields
+            raise InputError(f"{where}: {unknown('key', key, known)}") from None
+        if first["type"] == "too_short":
+            raise InputError(
+                f"{where}: {key} is empty, so the grid is too. Add an entry."
+            ) from None
+        raise InputError(f"{where}: {key}: {first['msg']}, not {first['input']!r}.") from None
+
+
+def expand(study: StudyFile, folder: Path) -> list[Job]:
+    """Every job, a problem at a time. Paths in the file are relative to its `folder`."""
+    jobs = []
+    for own in study.grid or [Grid()]:
+        changed = {name: getattr(own, name) for name in own.model_fields_set}
+        grid = study.model_copy(update=changed | {"options": study.options | own.options})
+        if not grid.generators:
+            raise InputError('The grid is empty. Add generators, such as generators = ["cfm"].')
+        axes = {k: v if isinstance(v, list) else [v] for k, v in grid.options.items()}
+        for name, values in axes.items():
+            if not values:
+                raise InputError(f"options.{name} is empty, so the grid is too. Add a value.")
+            if name in (*Grid.model_fields, "generator", "problem", "seed", "workers"):
+                raise InputError(f"{name} cannot be under options. Move it above that table.")
+        variants = grid.sampling if grid.retrain and grid.sampling else [{}]
+        local = grid.data not in ("local", "hub") and (folder / grid.data).exists()
+        shared = {name: getattr(grid, name) for name in ("preset", "backend", "device", "shape")}
+        shared["data"] = str(folder / grid.data) if local else grid.data
+        for problem, generator, variant, *values, seed in itertools.product(
+            grid.problems, grid.generators, variants, *axes.values(), grid.seeds
+        ):
+            file, _, attribute = generator.rpartition(":")
+            located = f"{folder / file}:{attribute}" if file.endswith(".py") else generator
+            arguments = {"generator": located, "problem": problem, "seed": seed, **shared}
+            arguments |= dict(zip(axes, values, strict=True)) | variant
+            jobs.append(Job(arguments, grid.split, [] if grid.retrain else grid.sampling))
+            if len(jobs) > MAX_JOBS:
+                raise InputError(f"The study is past the limit of {MAX_JOBS:,} runs. Split it.")
+    problems = [job.arguments["problem"] for job in jobs]
+    return sorted(jobs, key=lambda job: problems.index(job.arguments["problem"]))
