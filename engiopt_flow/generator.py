@@ -124,7 +124,7 @@ def uniform_designs(spec: Spec, conditions: Conditions) -> Array:
 
 @dataclass(frozen=True)
 class Sampler:
-    """A fitted generator as callers use it: plain conditions in, checked and clipped designs out."""
+    """A fitted generator for callers: plain conditions in, checked and clipped designs out."""
 
     generator: Generator
     name: str

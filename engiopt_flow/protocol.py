@@ -53,7 +53,13 @@ def generation_seed(split: str, seed: int) -> int:
 
 
 PRESETS: dict[str, dict[str, Any]] = {
-    "quick": {"epochs": 250, "batch_size": 64, "threads": 1},
+    "quick": {
+        "epochs": 240,
+        "batch_size": 64,
+        "check_every": 20,
+        "eligible_from": 160,
+        "threads": 1,
+    },
     "paper": {},
     "smoke": {
         "epochs": 4,

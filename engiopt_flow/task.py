@@ -161,7 +161,7 @@ class Task(ABC):
         results: list[Any] = [None] * len(parsed)
         with progress.stage(label, len(parsed)) as advance:
             for index, batch in compute(method, calls, self.workers):
-                if len(batch) != len(calls[index][1]):
+                if len(batch) != len(results[chunks[index]]):
                     raise EngioptError(f"Task {self.name!r} must return one result for each case.")
                 results[chunks[index]] = batch
                 advance(len(batch))

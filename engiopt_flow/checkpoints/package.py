@@ -65,7 +65,8 @@ class Package:
             raise InputError(f"{self._address} holds a {' or '.join(possible)} model, not {named}.")
         if named is None and len(possible) > 1:
             raise InputError(
-                f"{self._address} does not say whether it is a flow or a diffusion model, and their "
+                f"{self._address} does not say whether it is a flow or a diffusion model, "
+                "and their "
                 "weights look alike. Add --generator cfm or --generator diffusion, or put its "
                 "run_config.json beside it."
             )
@@ -77,7 +78,8 @@ class Package:
         recorded = config.get("problem_id", self._metadata.get("problem_id"))
         if problem and recorded and problem != recorded:
             raise InputError(
-                f"{self._address} was trained on {recorded}, not on {problem}. Use --problem {recorded}."
+                f"{self._address} was trained on {recorded}, not on {problem}. Use "
+                f"--problem {recorded}."
             )
         names = _RECORDED[self.generator]
         found = {ours: config[theirs] for ours, theirs in names.items() if theirs in config}

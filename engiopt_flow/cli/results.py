@@ -57,6 +57,7 @@ def print_result(result: "Result", as_json: bool) -> None:
         lines.append([f"paper's {name} (published)", *cells])
     print_table(_HEADER, lines)
     print(
-        "\nLower is better, but for DPP. In brackets: the pairs that came within 1% of the reference."
+        "\nLower is better, but for DPP. In brackets: the pairs that came within 1% of "
+        "the reference."
     )
     print(*notes, f"Run:     {result.run_dir}", f"Picture: {result.picture}", sep="\n")

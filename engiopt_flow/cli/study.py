@@ -76,7 +76,8 @@ def main(arguments: Sequence[str]) -> None:
     if failures:
         listing = "".join(f"\n  {job}: {failure}" for job, failure in failures)
         raise EngioptError(
-            f"{len(failures)} of {len(plan)} runs failed. Repeating the command retries them.{listing}"
+            f"{len(failures)} of {len(plan)} runs failed. Repeating the command retries "
+            f"them.{listing}"
         )
     print(f"All {len(plan)} runs are finished. Next: engiopt report {shlex.quote(str(own.out))}")
 

@@ -45,7 +45,7 @@ def render(kind: str, field: Array, geometry: Geometry) -> bytes:
 
 
 def _boundary(mask: Array) -> Array:
-    """(edges, 2, 2): the (x, y) ends of each cell side that faces void, with y up, solid on the left."""
+    """(edges, 2, 2): the (x, y) ends of each side that faces void. y is up, solid on the left."""
     solid = np.pad(mask[::-1], 1)
     edges = []
     corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])

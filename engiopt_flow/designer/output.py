@@ -80,7 +80,7 @@ def _digest(content: bytes) -> str:
 
 
 class Batch:
-    """A folder of designs. Hidden records say which files are ours, and what they were made from."""
+    """A folder of designs. Hidden records say which files are ours, and what made them."""
 
     def __init__(self, folder: Path, overwrite: bool) -> None:
         self._folder, self._overwrite = folder, overwrite

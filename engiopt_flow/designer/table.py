@@ -38,7 +38,7 @@ def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
 
 
 def _from_header(text: str, spec: Spec) -> tuple[Lines, str]:
-    """The lines from the header on, under the separator and at the line that name most conditions."""
+    """The lines from the header on. The header and separator are those naming most conditions."""
     best: tuple[int, Lines, str] = (0, [], "")
     for separator in ",;\t|":
         lines = list(_lines(text, separator))

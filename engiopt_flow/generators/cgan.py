@@ -44,7 +44,23 @@ class ConditionalGan(Neural):
             if self.filters % 16 or self.critic_filters % 16:
                 raise InputError("filters and critic_filters must be multiples of 16.")
 
-    presets = {"smoke": {"filters": 16, "critic_filters": 16}}
+    presets = {
+        # In a CPU's few thousand steps the adversarial loss alone learns next to nothing.
+        "quick": {
+            "epochs": 60,
+            "batch_size": 32,
+            "check_every": 5,
+            "eligible_from": 40,
+            "latent": 4,
+            "filters": 128,
+            "critic_filters": 32,
+            "learning_rate": 4e-3,
+            "reconstruction": 3000.0,
+            "standardize": True,
+            "anneal": True,
+        },
+        "smoke": {"filters": 16, "critic_filters": 16},
+    }
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

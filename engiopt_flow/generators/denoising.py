@@ -41,12 +41,10 @@ class DenoisingOptions(NeuralOptions):
     """Compact: the weight of the noisy design beside the conditions, at its input."""
     noise_bias: float = 2.0
     """Compact: above 1, noisy levels are trained more often than clean ones."""
-    jitter: float = 0.0
-    """Noise on the training conditions, in their deviations. It bridges gaps in sparse data."""
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "layers", "width", "directions")
-        require_at_least(0, self, "learning_rate", "depth", "octaves", "jitter")
+        require_at_least(0, self, "learning_rate", "depth", "octaves")
         require_at_least(2, self, "timesteps")
         require_at_least(0.1, self, "noise_bias")
 
@@ -104,9 +102,6 @@ class Denoising(Neural):
         self, x: Tensor, level: Level, conditions: Tensor, target: Tensor, design: Tensor
     ) -> Tensor:
         """One step toward `target`, or toward the clean design if the backbone predicts that."""
-        if self.options.jitter:
-            deviation = self._conditions.std(dim=0, correction=0)
-            conditions = conditions + self.options.jitter * deviation * torch.randn_like(conditions)
         with self._autocast(self.options.train_precision):
             output = self.network.given(conditions)(x, level).float()
         if self.network.predicts_design:

@@ -28,7 +28,8 @@ def _pretrained(cls: Any, spec: Spec, options: Any, device: str) -> Any:
         )
     except Exception as error:
         raise EngioptError(
-            f"EngiOpt could not load {cls.algo_id}: {error} Give a package's folder with --model-dir."
+            f"EngiOpt could not load {cls.algo_id}: {error} Give a package's folder with "
+            "--model-dir."
         ) from error
 
 
@@ -55,7 +56,8 @@ class EngiOptGenerator(Generator):
             from engiopt.utils.all_generators import BUILTIN_GENERATORS
         except ImportError as error:
             raise InputError(
-                f"engiopt:{name} needs a recent EngiOpt, which did not import ({error}). Install it "
+                f"engiopt:{name} needs a recent EngiOpt, which did not import ({error}). "
+                "Install it "
                 "from github.com/IDEALLab/EngiOpt, or score a checkpoint with `engiopt evaluate`."
             ) from error
         if name not in BUILTIN_GENERATORS:

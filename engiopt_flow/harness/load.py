@@ -92,5 +92,5 @@ def load_generator(path: str | Path, problem: str | None = None, **settings: Any
         )
     model = experiment.new_generator()
     assert isinstance(model, Trainable)
-    _load_file(package, *package.files.values(), model)
+    _load_file(package, package.files[max(package.files)], model)
     return Sampler(model, experiment.choice.name)

@@ -14,10 +14,10 @@ from engiopt_flow.generator import Generator
 from engiopt_flow.protocol import PRESETS, Protocol
 from engiopt_flow.task import Task
 
-RESERVED = frozenset(
-    "generator problem preset seed out data backend device workers polish json split shape "
-    "path help".split()
-)
+RESERVED = {
+    *("generator", "problem", "preset", "seed", "out", "data", "backend", "device", "workers"),
+    *("polish", "json", "split", "shape", "path", "help"),
+}
 """The names of `run`'s own arguments, which no option may take."""
 
 

@@ -77,7 +77,7 @@ class UNet(Backbone):
 
     def given(self, conditions: Tensor) -> Predictor:
         token = self.model.encoder_hid_proj(conditions)
-        biases = []
+        biases: list[Any] = []
         for layer in self._attentions:
             [block] = layer.transformer_blocks
             folded = [block.attn2, block.attn1][: 1 + block.only_cross_attention]

@@ -206,6 +206,7 @@ PICTURES: dict[str, tuple[Callable[[Section], bytes | None], str]] = {
     "worst": (worst_cases, "Each generator's worst pair, over all seeds."),
     "recall": (
         training_distances,
-        "A curve far left of the references' means that the generator recalls its training designs.",
+        "A curve far left of the references' means that the generator recalls its "
+        "training designs.",
     ),
 }

@@ -27,7 +27,8 @@ def _provenance(section: Section) -> list[dict[str, Any]]:
             "seeds": ", ".join(map(str, sorted(series.entries))),
             "preset": run["preset"],
             "data": f"{run['data']['note']} ({settings['data']})",
-            "training data": f"{run['data']['train_rows']} rows, digest {run['data']['train_digest']}",
+            "training data": f"{run['data']['train_rows']} rows, digest "
+            "{run['data']['train_digest']}",
             "back end": settings["backend"],
             **{
                 name: describe_settings(settings[name])

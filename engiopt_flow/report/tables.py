@@ -133,7 +133,7 @@ def make_tables(sections: list[Section]) -> list[Table]:
         ("distribution", _SECONDARY, "The starts themselves. Higher is better only for DPP."),
         ("throughput", _TIMING, "The sampling call alone."),
     )
-    tables = []
+    tables: list[Table] = []
     for ablation in (False, True):
         for name, metrics, caption in kinds:
             tables.append(
@@ -155,7 +155,8 @@ def make_tables(sections: list[Section]) -> list[Table]:
         Table(
             "differences",
             "Paired differences, first minus second, with 95% bootstrap intervals. One counts only "
-            "if a paired t-test agrees at 5%. There is no correction for the number of comparisons.",
+            "if a paired t-test agrees at 5%. There is no correction for the number of "
+            "comparisons.",
             ["problem", "first", "second", "metric", "seeds", "difference", "verdict"],
             [row for section in sections for row in _differences(section)],
         ),

@@ -93,8 +93,10 @@ def read_study(path: Path) -> StudyFile:
         first = error.errors()[0]
         place = first["loc"]
         where = (
-            f"{path}, grid {place[1] + 1}" if len(place) > 2 and place[0] == "grid" else str(path)
-        )  # type: ignore[operator]
+            f"{path}, grid {int(place[1]) + 1}"
+            if len(place) > 2 and place[0] == "grid"
+            else str(path)
+        )
         key = [part for part in place if isinstance(part, str)][-1]
         if first["type"] == "extra_forbidden":
             known = (Grid if place[0] == "grid" else StudyFile).model_fields
@@ -124,9 +126,8 @@ def expand(study: StudyFile, folder: Path) -> list[Job]:
         local = grid.data not in ("local", "hub") and (folder / grid.data).exists()
         shared = {name: getattr(grid, name) for name in ("preset", "backend", "device", "shape")}
         shared["data"] = str(folder / grid.data) if local else grid.data
-        for problem, generator, variant, *values, seed in itertools.product(
-            grid.problems, grid.generators, variants, *axes.values(), grid.seeds
-        ):
+        lists: list[Any] = [grid.problems, grid.generators, variants, *axes.values(), grid.seeds]
+        for problem, generator, variant, *values, seed in itertools.product(*lists):
             file, _, attribute = generator.rpartition(":")
             located = f"{folder / file}:{attribute}" if file.endswith(".py") else generator
             arguments = {"generator": located, "problem": problem, "seed": seed, **shared}

@@ -3,6 +3,7 @@
 import time
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -67,9 +68,8 @@ def make_plan(jobs: list[Job], out: Path, on_this_machine: bool) -> list[Planned
     def plan(job: Job) -> Experiment:
         # A login node need not have the GPU that its jobs will get.
         remote = not on_this_machine and job.arguments["device"].startswith("cuda")
-        experiment = Experiment.plan(
-            **job.arguments | ({"device": "cpu"} if remote else {}), workers=1
-        )
+        arguments: dict[str, Any] = {**job.arguments, "device": "cpu"} if remote else job.arguments
+        experiment = Experiment.plan(**arguments, workers=1)
         experiment.device = "cuda" if remote else experiment.device
         key = experiment.task.spec, experiment.data
         if key not in datasets:

@@ -100,7 +100,8 @@ class HeatConduction2D(engibench.WithEngiBench, _NativeHeat):
         return Recipe(
             {"volume": (0.3 + 0.015 * volume).round(3), "length": (0.05 * length).round(2)},
             {"train": np.flatnonzero(~held_out), "val": order[40:], "test": order[:40]},
-            "rebuilt locally; the split is this package's own, since the published one is not known",
+            "rebuilt locally; the split is this package's own, since the published one "
+            "is not known",
         )
 
     def engibench_problem(self) -> Any:

@@ -69,7 +69,7 @@ class StructuralTask(Task):
     def support(self, row: Mapping[str, float]) -> Support:
         held = self.held()
         anchors = tuple(_elements_at(held[..., axis]) for axis in range(2))
-        return Support(_elements_at(self.force(row).any(axis=2)), anchors)
+        return Support(_elements_at(np.abs(self.force(row)).sum(axis=2) > 0), anchors)
 
     def _solve(
         self, designs: Array | None, conditions: Conditions, job: Callable[["LoadCase", Any], Any]

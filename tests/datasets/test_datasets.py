@@ -1,0 +1,150 @@
+import json
+import subprocess
+from pathlib import Path
+
+import numpy as np
+import pytest
+from support import COMMAND, SHAPE, user_columns
+
+import engiopt_flow as ef
+from engiopt_flow.datasets.sources import open_dataset
+
+
+@pytest.fixture
+def task(empty_cache):
+    return ef.load_task("beams2d", SHAPE, workers=1)
+
+
+def test_only_the_rows_asked_for_are_computed_and_only_once(task, monkeypatch):
+    dataset = open_dataset(task)
+    pairs = dataset.pairs("val", np.array([5, 2, 5]))
+    assert np.array_equal(pairs.designs, [r.design for r in task.refine(None, pairs.conditions)])
+    assert len(list(dataset.folder.glob("*.npz"))) == 2
+    monkeypatch.setattr(type(task), "reference_batch", None)
+    assert np.array_equal(open_dataset(task).designs("val", np.array([2]))[0], pairs.designs[1])
+
+
+@pytest.mark.parametrize(
+    "damage", [lambda b: b[:100], lambda b: b"", lambda b: b[:900] + b"\xff" * 8 + b[908:]]
+)
+def test_a_damaged_row_is_computed_again(task, damage):
+    dataset = open_dataset(task)
+    before = dataset.designs("train", np.arange(1))
+    [file] = dataset.folder.glob("*.npz")
+    file.write_bytes(damage(file.read_bytes()))
+    assert np.array_equal(dataset.designs("train", np.arange(1)), before)
+
+
+def test_two_builds_share_one_cache(task, engiopt):
+    build = ["data", "build", "--shape", "10x20", "--rows", "70", "--workers", "1"]
+    processes = [subprocess.Popen([*COMMAND, *build], stdout=subprocess.DEVNULL) for _ in range(2)]
+    assert [process.wait(200) for process in processes] == [0, 0]
+    splits = json.loads(engiopt("data", "info", "--shape", "10x20", "--json")[1])["splits"]
+    assert [(s["rows"], s["ready"]) for s in splits.values()] == [(3880, 70), (728, 70), (243, 70)]
+    pairs = open_dataset(task).pairs("test", np.arange(70))
+    assert np.array_equal(pairs.designs, [r.design for r in task.refine(None, pairs.conditions)])
+
+
+def hugging_face(columns):
+    import datasets
+
+    labels = columns.pop("split")
+    columns["c"] = np.zeros(len(labels))
+    return datasets.DatasetDict(
+        {
+            split: datasets.Dataset.from_dict(
+                {k: v[labels == split].tolist() for k, v in columns.items()}
+            )
+            for split in ("train", "val", "test")
+        }
+    )
+
+
+def test_every_way_of_saving_gives_the_same_dataset(task, engiopt):
+    columns = user_columns()
+    labels = columns["split"]
+    np.savez("column.npz", **columns)
+    renamed = {"optimal_design": "Designs", "volfrac": "VolFrac"}
+    np.savez(
+        "prefixed.npz",
+        **{
+            f"{'validation' if split == 'val' else split}_{renamed.get(k, k)}": v[labels == split]
+            for k, v in columns.items()
+            if k != "split"
+            for split in ("train", "val", "test")
+        },
+    )
+    np.savez("narrow.npz", **columns | {"forcedist": columns["forcedist"].astype("f4")})
+    hugging_face(dict(columns)).save_to_disk("folder")
+    assert engiopt("data", "import", "folder", "--shape", "10x20", "--name", "mine")[0] == 0
+    found = [
+        open_dataset(task, s)
+        for s in ("column.npz", "prefixed.npz", "narrow.npz", "folder", "mine")
+    ]
+    assert len({dataset.identity for dataset in found}) == 1
+    assert np.array_equal(found[3].designs("test", np.arange(5)), columns["optimal_design"][-5:])
+
+    np.savez("other.npz", **user_columns(31))
+    status, _, error = engiopt("data", "import", "other.npz", "--shape", "10x20", "--name", "mine")
+    assert (status, "Other data is stored" in error) == (2, True)
+
+
+def test_unsplit_designs_get_disjoint_splits(task):
+    columns = user_columns(50)
+    del columns["split"]
+    np.savez("mine.npz", **{name: np.concatenate([v, v]) for name, v in columns.items()})
+    dataset = open_dataset(task, "mine.npz")
+    rows = [{tuple(r) for r in dataset.conditions(s).matrix()} for s in ("train", "val", "test")]
+    assert sum(map(len, rows)) == len(set.union(*rows))
+    assert sum(len(dataset.conditions(s)) for s in ("train", "val", "test")) == 100
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (lambda c: c.pop("rmin"), "missing the columns: rmin"),
+        (lambda c: c.pop("optimal_design"), "missing the columns: optimal_design"),
+        (lambda c: c.update(optimal_design=c["optimal_design"].swapaxes(1, 2)), "transposed"),
+        (lambda c: c.update(optimal_design=c["optimal_design"][:, :5]), "--shape 5x20"),
+        (lambda c: c["optimal_design"].put(7, np.nan), "NaN"),
+        (lambda c: c["volfrac"].put(3, 30), "volfrac must be"),
+        (lambda c: c["split"].put(range(20, 25), "train"), "no val rows"),
+        (lambda c: c.update(volfrac=c["volfrac"].astype(object)), "object arrays"),
+        (
+            lambda c: [v.__setitem__(-1, v[0]) for k, v in c.items() if k != "split"],
+            "shared between",
+        ),
+    ],
+)
+def test_faulty_imports_are_named(task, change, message):
+    columns = user_columns()
+    change(columns)
+    np.savez("mine.npz", **columns)
+    with pytest.raises(ef.InputError, match=message):
+        open_dataset(task, "mine.npz")
+
+
+def test_transposed_square_designs_are_found_by_their_physics(empty_cache):
+    task = ef.load_task("heatconduction2d", (21, 21), workers=1)
+    conditions = {"volfrac": np.linspace(0.3, 0.5, 8), "length": np.linspace(0.5, 1, 8)}
+    designs = np.array([run.design for run in task.optimize(None, conditions)])
+    np.savez("right.npz", designs=designs, **conditions)
+    np.savez("wrong.npz", designs=designs.swapaxes(1, 2), **conditions)
+    assert open_dataset(task, "right.npz").conditions("train").keys() == ("volume", "length")
+    with pytest.raises(ef.InputError, match="transposed"):
+        open_dataset(task, "wrong.npz")
+
+
+def test_the_hub_is_read_through_engibenchs_loader_once(task, monkeypatch):
+    asked = []
+    published = hugging_face(user_columns())
+    monkeypatch.setattr("engibench.core.load_dataset", lambda name: asked.append(name) or published)
+    assert open_dataset(task, "hub").identity == open_dataset(task, "hub").identity
+    assert asked == ["IDEALLab/beams_2d_10_20_v0"]
+
+
+def test_without_a_network_the_hub_fails_and_no_other_source_is_used(task, engiopt, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", Path("none").resolve())
+    status, _, error = engiopt("run", "--generator", "nearest", "--data", "hub", "--shape", "10x20")
+    assert (status, "--data local" in error) == (1, True)
+    assert not Path("runs").exists()

@@ -1,0 +1,118 @@
+import csv
+import json
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+from scipy import stats
+from support import user_columns
+
+import engiopt_flow as ef
+from engiopt_flow.report import statistics
+from engiopt_flow.report.collect import collect
+from engiopt_flow.runs.published import published_result
+
+
+def table(name):
+    with Path(f"report/tables/{name}.csv").open(newline="", encoding="utf-8") as file:
+        return list(csv.DictReader(file))
+
+
+def test_the_report_summarizes_seeds_as_the_paper_does(smoke, engiopt):
+    results = [smoke(seed=seed) for seed in (1, 2, 3)]
+    for result in results:
+        smoke("uniform", seed=result.record["seed"])
+        ef.evaluate(result.run_dir, steps=16, workers=1, device="cpu")
+    assert engiopt("report", "runs")[0] == 0
+    rows = {row["start"]: row for row in table("table1-optimization")}
+    assert list(rows) == [
+        "cfm", "cfm + polish", "uniform", "uniform + polish", "cold start", "nearest neighbour",
+        "nearest neighbour + polish", "reference", "cfm (published)",
+    ]  # fmt: skip
+    cog, fog = ([result.metrics[name] for result in results] for name in ("cog", "fog"))
+    found = [float(rows["cfm"][name]) for name in ("seeds", "COG", "COG deviation", "FOG")]
+    assert found == pytest.approx([3, np.median(cog), np.std(cog, ddof=1), np.mean(fog)])
+    assert [row["start"] for row in table("table4-solver-optimization")][:2] == [
+        "cfm, euler 16",
+        "cfm, euler 32",
+    ]
+    assert {row["seeds"] for row in table("differences")} == {"3"}
+    page = Path("report/report.html").read_text(encoding="utf-8")
+    assert page.count("data:image/png") == 6
+    assert not re.search(r'(src|href)="(?!data:|#)', page)
+    assert engiopt("report", "runs")[0] == 0  # its own files may be replaced
+
+
+def test_unlike_runs_are_never_pooled(smoke):
+    np.savez("mine.npz", **user_columns())
+    changes = [
+        {},
+        {"data": "mine.npz"},
+        {"max_iter": 3},
+        {"backend": "engibench"},
+        {"train_rows": 5},
+    ]
+    for seed, change in enumerate(changes):
+        smoke("nearest", seed=seed, **change)
+    sections, _ = collect(Path("runs"))
+    assert len({section.title for section in sections}) == 4
+    models = [series for section in sections for series in section.models()]
+    assert [len(series.entries) for series in models] == [1] * 5
+    assert "nearest (train_rows=5)" in {series.label for series in models}
+
+
+def test_names_stay_text(smoke, engiopt):
+    for seed, name in enumerate(["<b>&_%", "=1+1", r"$\bad{$"]):
+        file = smoke("nearest", seed=seed).run_dir / "run.json"
+        record = json.loads(file.read_text())
+        record["settings"]["generator"] = name
+        file.write_text(json.dumps(record))
+    assert engiopt("report", "runs")[0] == 0
+    page = Path("report/report.html").read_text(encoding="utf-8")
+    assert "&lt;b&gt;&amp;_%" in page and "<b>&_%" not in page
+    assert (
+        r"\textless{}b\textgreater{}\&\_\%"
+        in Path("report/tables/table1-optimization.tex").read_text()
+    )
+    assert r"\<b\>\&\_%" in Path("report/tables/table1-optimization.md").read_text(encoding="utf-8")
+    assert {"'=1+1", "<b>&_%"} <= {row["start"] for row in table("table1-optimization")}
+
+
+def test_damaged_runs_are_named_and_a_users_file_is_kept(smoke, engiopt):
+    smoke("nearest")
+    (smoke("nearest", seed=2).run_dir / "run.json").write_text("{")
+    assert "seed-02" in engiopt("report", "runs")[2]
+    Path("mine").mkdir()
+    Path("mine/report.html").write_text("mine")
+    assert engiopt("report", "runs", "--out", "mine")[0] == 2
+    assert Path("mine/report.html").read_text() == "mine"
+
+
+def test_the_interval_agrees_with_scipys_bootstrap():
+    values = np.random.default_rng(0).normal(5, 1, 30)
+    expected = stats.bootstrap([values], np.mean, method="percentile").confidence_interval
+    assert statistics.interval(values, "fog") == pytest.approx(expected, abs=0.04)
+
+
+@pytest.mark.parametrize("seeds", [3, 10])
+def test_noise_is_rarely_called_a_difference_and_a_paired_shift_is(seeds):
+    rng = np.random.default_rng(0)
+    draws = rng.normal(size=(300, 2, seeds))
+    assert np.mean([statistics.paired_difference(a, b, "fog").clear for a, b in draws]) < 0.08
+    shared = 100 * rng.normal(size=seeds)
+    assert statistics.paired_difference(shared + 1 + 0.01 * draws[0, 0], shared, "cog").clear
+    assert statistics.paired_difference(shared[:2] + 1, shared[:2], "cog").clear is None
+
+
+def test_published_figures_give_the_papers_stated_ratios():
+    flow = published_result("beams2d", "cfm", {"solver": "euler", "steps": 16})
+    ratio = (
+        flow["samples_per_second"][0]
+        / published_result("beams2d", "diffusion")["samples_per_second"][0]
+    )
+    heat = [
+        published_result("heatconduction2d", name)["cog_with_start"][0]
+        for name in ("diffusion", "cfm")
+    ]
+    assert (round(ratio, 1), round(heat[0] / heat[1], 2)) == (65.8, 6.54)
