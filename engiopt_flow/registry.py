@@ -108,19 +108,39 @@ def split_file_reference(name: str) -> tuple[Path, str] | None:
     return (Path(file).expanduser().resolve(), attribute) if file.endswith(".py") else None
 
 
+_helper_folders: set[Path] = set()
+
+
+def _switch_helpers(folder: Path) -> None:
+    """Let a file import the modules beside it as they are now, and not another file's."""
+    _helper_folders.add(folder)
+    for name, module in list(sys.modules.items()):
+        file = vars(module).get("__file__") if inspect.ismodule(module) else None
+        if file and not name.startswith(("engiopt_", "__")):
+            top = Path(file).parents[name.count(".") + file.endswith("__init__.py") :]
+            if top and top[0] in _helper_folders:
+                del sys.modules[name]
+    stale = set(map(str, _helper_folders))
+    sys.path[:] = [*(entry for entry in sys.path if entry not in stale), str(folder)]
+    importlib.invalidate_caches()
+
+
 def _import_file(path: Path, attribute: str) -> Any:
     if not path.is_file():
         raise InputError(f"There is no file {path}. Check the path in --generator.")
-    source = path.read_bytes()
-    # Named by its content and compiled here, so that no stale module or bytecode can answer.
-    name = f"engiopt_plugin_{hashlib.sha256(bytes(path) + source).hexdigest()[:12]}"
+    from engiopt_flow.sources import file_digest
+
+    try:
+        # Named by its content and its helpers', so that no stale module can answer.
+        name = f"engiopt_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}_{file_digest(path)}"
+    except (SyntaxError, ValueError) as error:
+        raise InputError(f"{path} failed to import: {type(error).__name__}: {error}") from error
     if name not in sys.modules:
+        _switch_helpers(path.parent)
         module = sys.modules[name] = type(sys)(name)
         module.__file__ = str(path)
-        if str(path.parent) not in sys.path:
-            sys.path.append(str(path.parent))
         try:
-            exec(compile(source, path, "exec"), vars(module))
+            exec(compile(path.read_bytes(), path, "exec"), vars(module))
         except Exception as error:
             del sys.modules[name]
             raise InputError(f"{path} failed to import: {type(error).__name__}: {error}") from error

@@ -5,6 +5,10 @@ import hashlib
 import sys
 from functools import cache
 from pathlib import Path
+from types import CodeType, FunctionType
+from typing import Any
+
+import numpy as np
 
 _OWN_ROOT = Path(__file__).resolve().parent
 
@@ -43,29 +47,68 @@ def source_digest(cls: type) -> str:
             continue
         file = getattr(sys.modules.get(base.__module__), "__file__", None)
         if file is None or not Path(file).is_file():
-            texts.append(_describe(base))
+            texts.append(str(_describe(base, base.__module__, set())))
             continue
         path = Path(file).resolve()
         root = path.parents[base.__module__.count(".") + (path.name == "__init__.py")]
         # A module that was installed alone has all of site-packages for neighbours.
         alone = path.parent == root and root.name not in ("site-packages", "dist-packages")
-        queue = [path]
-        while queue:
-            path = queue.pop()
-            if path not in seen:
-                seen.add(path)
-                tree = ast.parse(path.read_bytes())
-                texts.append(ast.unparse(tree))
-                queue += _local_imports(path, tree, root, None if alone else top)
+        texts += _sources(path, root, None if alone else top, seen)
+    return _hash(texts)
+
+
+def file_digest(path: Path) -> str:
+    """Covers a file as it is now, and the modules beside it that it imports."""
+    return _hash(_sources(path, path.parent, None, set()))
+
+
+def _sources(first: Path, root: Path, package: str | None, seen: set[Path]) -> list[str]:
+    texts, queue = [], [first]
+    while queue:
+        path = queue.pop()
+        if path not in seen:
+            seen.add(path)
+            tree = ast.parse(path.read_bytes(), path)
+            texts.append(ast.unparse(tree))
+            queue += _local_imports(path, tree, root, package)
+    return texts
+
+
+def _hash(texts: list[str]) -> str:
     return hashlib.sha256("\0".join(sorted(texts)).encode()).hexdigest()[:16]
 
 
-def _describe(value: object) -> str:
-    """Code and constants as text, without addresses or file names."""
+def _describe(value: Any, module: str, seen: set[int]) -> Any:
+    """Code and constants, with what they use of their own module, without addresses or files."""
+    if isinstance(value, int | float | str | bytes | None):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return hashlib.sha256(value.tobytes()).hexdigest() if value.dtype != object else ""
+    if isinstance(value, CodeType):
+        parts = [value.co_code, value.co_names, value.co_consts]
+    elif isinstance(value, tuple):
+        parts = list(value)
+    elif id(value) in seen or getattr(value, "__module__", module) != module:
+        return ""
+    else:
+        seen.add(id(value))
+        parts = _parts(value)
+    return [_describe(part, module, seen) for part in parts]
+
+
+def _parts(value: Any) -> list[Any]:
+    if isinstance(value, FunctionType):
+        codes, names = [value.__code__], []
+        for code in codes:
+            names += code.co_names
+            codes += [item for item in code.co_consts if isinstance(item, CodeType)]
+        used = [value.__globals__.get(name) for name in names]
+        cells = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *used, *cells]
     if isinstance(value, type):
-        public = [item for item in vars(value).items() if not item[0].startswith("_abc")]
-        return str([(name, _describe(member)) for name, member in public])
-    code = getattr(getattr(value, "__func__", value), "__code__", value)
-    if hasattr(code, "co_code"):
-        return str([code.co_code, code.co_names, [_describe(item) for item in code.co_consts]])  # type: ignore[attr-defined]
-    return repr(value) if isinstance(value, int | float | str | tuple) else ""
+        return [item for item in vars(value).items() if item[0] != "__firstlineno__"]
+    if isinstance(value, dict):
+        return list(value.items())
+    if isinstance(value, list):
+        return value
+    return [getattr(value, name, None) for name in ("fget", "__func__")]

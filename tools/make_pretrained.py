@@ -30,19 +30,30 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "train_rows": None,
         "width": 512,
         "octaves": 4,
-        "epochs": 300,
+        "epochs": 240,
         "check_every": 10,
-        "eligible_from": 280,
+        "eligible_from": 220,
+        "train_precision": "bfloat16",
         "steps": 8,
     },
-    "heatconduction2d": {},
+    "heatconduction2d": {
+        "depth": 3,
+        "directions": 128,
+        "octaves": 0,
+        "learning_rate": 1e-2,
+        "epochs": 1500,
+        "check_every": 50,
+        "eligible_from": 1400,
+        "train_precision": "bfloat16",
+    },
 }
+SEEDS = {"test": range(1, 11), "val": range(1, 4)}
 SCORED = (Row("model"), Row("model", True), Row("nearest", True))
 
 
 def scores(problem: str, split: str, out: str, workers: int | None) -> dict[str, Any]:
     found: dict[str, list[dict[str, float]]] = {row.key: [] for row in SCORED}
-    for seed in range(1, 11):
+    for seed in SEEDS[split]:
         experiment = Experiment.plan(
             "pretrained", problem, seed=seed, device="cpu", workers=workers
         )
@@ -78,6 +89,7 @@ def main() -> None:
         "command": f"python tools/make_pretrained.py {problem}",
         "shape": experiment.task.shape,
         "options": asdict(experiment.options),
+        "steps": experiment.sampling.steps,
         "protocol": asdict(experiment.protocol),
         "seed": experiment.seed,
         "data": record["data"] | {"identity": experiment.dataset.identity},
@@ -85,7 +97,8 @@ def main() -> None:
     }
     storage.write_json(MODELS / f"{problem}.json", card)
     card["scores"] = {
-        "method": f"{arguments.split} draws of seeds 1 to 10; COG is the median, all else the mean",
+        "method": f"{arguments.split} draws of seeds 1 to {len(SEEDS[arguments.split])}; "
+        "COG is the median, all else the mean",
         **scores(problem, arguments.split, arguments.out, workers),
     }
     storage.write_json(MODELS / f"{problem}.json", card)

@@ -16,7 +16,7 @@ from engiopt_flow.datasets import imported
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
-from engiopt_flow.errors import require_at_least, unknown
+from engiopt_flow.errors import InputError, require_at_least, unknown
 from engiopt_flow.registry import load_task
 from engiopt_flow.task import SPLITS
 
@@ -80,6 +80,8 @@ def main(arguments: Sequence[str]) -> None:
         dataset: Dataset
         if action == "import":
             name = own.name or own.path.resolve().stem.replace(" ", "-")
+            if name in ("local", "hub"):
+                raise InputError(f"--data {name} has its own meaning. Give another --name.")
             imported.store(task, imported.open_path(task, own.path), name)
             dataset = imported.open_stored(task, name)
         else:

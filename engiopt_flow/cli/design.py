@@ -76,8 +76,8 @@ def main(arguments: Sequence[str]) -> None:
             if len(own.out) != 1:
                 raise InputError("--conditions needs one folder to write to: add --out FOLDER.")
             table = read_table(own.conditions, spec)
-            named = flags.given(parsed, arguments, "case")
-            for name in named.keys() & table.columns.keys():
+            named = {spec.spellings[n].name for n in flags.typed(arguments) & spec.spellings.keys()}
+            for name in named & table.columns.keys():
                 raise InputError(f"{name} is both a flag and a column. Remove one.")
             if table.ignored:
                 progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))

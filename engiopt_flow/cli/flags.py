@@ -35,15 +35,20 @@ def parse(command: str, arguments: Sequence[str], main: type[Any], **groups: Any
     )
 
 
+def typed(arguments: Sequence[str]) -> set[str]:
+    """The names of the flags on a command line."""
+    return {a[2:].partition("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
+
+
 def given(parsed: Any, arguments: Sequence[str], *groups: str) -> dict[str, Any]:
     """The settings of the groups that the command line names."""
-    typed = {a[2:].partition("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
+    names = typed(arguments)
     return {
         name: value
         for group in groups
         if hasattr(parsed, group)
         for name, value in vars(getattr(parsed, group)).items()
-        if name in typed or f"no_{name}" in typed
+        if name in names or f"no_{name}" in names
     }
 
 

@@ -47,7 +47,7 @@ def main(arguments: Sequence[str]) -> None:
 
     execute: Any = partial(executors.run_locally, out=out, cores=cores)
     if own.executor == "slurm":
-        gpu = any(job.arguments["device"].startswith("cuda") for job in jobs)
+        gpu = executors.pin_devices(jobs, study.slurm)
         slurm = executors.slurm_executor(out, study.slurm, gpu)
         execute = partial(executors.run_on_slurm, slurm, out=out)
     with working():

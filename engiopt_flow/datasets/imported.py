@@ -36,7 +36,7 @@ def stored_path(task: Task, name: str) -> Path:
 
 def store(task: Task, dataset: ImportedDataset, name: str) -> None:
     """Keep a copy that `--data NAME` opens. Other data under that name is never replaced."""
-    if not re.fullmatch(r"\w[\w.-]*", name) or name == "local":
+    if not re.fullmatch(r"\w[\w.-]*", name):
         raise InputError(f"{name!r} cannot name a dataset. Give another --name, such as my-data.")
     path = stored_path(task, name)
     try:

@@ -18,7 +18,13 @@ def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
     path = Path(source).expanduser()
     stored = path.name == str(source) and imported.stored_path(task, path.name).exists()
     if stored:
-        return imported.open_stored(task, path.name)
+        dataset = imported.open_stored(task, path.name)
+        if path.exists() and imported.open_path(task, path).identity != dataset.identity:
+            raise InputError(
+                f"{path} is both an import and a path here, and their data differ. Write ./{path} "
+                "for the path, or import it again under another --name."
+            )
+        return dataset
     if not path.exists():
         raise InputError(
             f"There is no dataset {str(source)!r}. --data takes local, hub, the path of an npz "

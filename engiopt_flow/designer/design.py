@@ -2,13 +2,12 @@
 
 import time
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from engiopt_flow import storage
-from engiopt_flow.arrays import Array
+from engiopt_flow.arrays import Array, digest
 from engiopt_flow.errors import EngioptError, InputError, require_at_least, unknown
 from engiopt_flow.generator import Sampler, uniform_designs
 from engiopt_flow.registry import generator_class, load_task, task_class
@@ -118,8 +117,9 @@ class Designer:
     def settings(self) -> dict[str, Any]:
         """All that changes a design but its conditions."""
         settings = {"problem": self.task.name, "shape": list(self.task.shape), **vars(self._search)}
-        model = Path(self._search.model)
-        return settings | {"model": str(model.resolve() if model.exists() else model)}
+        # What the model proposes identifies it, wherever it is stored.
+        sampler, trained = self._load()
+        return settings | {"model": digest(sampler.sample(trained.take([0, -1]), 0).round(2))}
 
     def design(self, conditions: Conditions) -> list[Design]:
         """One design for each row, which does not depend on the other rows."""

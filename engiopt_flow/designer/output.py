@@ -95,7 +95,10 @@ class Batch:
 
     def _write(self, stem: str, record: Record, contents: Mapping[str, bytes]) -> None:
         """Claim the files first and vouch for them last, so that a kill between is harmless."""
-        digests = self._record(stem)["digests"]
+        earlier = self._record(stem)
+        # Files made for other settings are from now on only the user's.
+        same = earlier.get("request", record.get("request")) == record.get("request")
+        digests = earlier["digests"] if same else {}
         new = {file: [_digest(content)] for file, content in contents.items()}
         claimed = {file: [*digests.get(file, []), *new[file]] for file in new}
         storage.write_json(self._records / f"{stem}.json", {"digests": digests | claimed})
@@ -122,7 +125,10 @@ class Batch:
             settings = {**designer.settings(), **vars(geometry)}
             requests = [{**settings, "conditions": row} for row in conditions.rows()]
             todo = [n for n, stem in enumerate(stems) if self._is_due(stem, requests[n], kinds)]
-            if not self._overwrite and not self._is_ours("results.csv", self._record("results")):
+            table = self._record("results")
+            # A table may grow, but never lose the rows of another batch.
+            grows = set(table.get("cases", [])) <= set(stems)
+            if not self._overwrite and not (grows and self._is_ours("results.csv", table)):
                 _refuse_overwriting([self._folder / "results.csv"])
             with progress.stage("Designing", len(stems), len(stems) - len(todo)) as advance:
                 for first in range(0, len(todo), designer.batch_size):
@@ -143,7 +149,7 @@ class Batch:
                 }
                 for name, stem in zip(names, stems, strict=True)
             ]
-            self._write("results", {}, {"results.csv": _results_table(results)})
+            self._write("results", {"cases": stems}, {"results.csv": _results_table(results)})
         return [r | {"files": [str(self._folder / f) for f in r["files"]]} for r in results]
 
     def _is_due(self, stem: str, request: Record, kinds: Sequence[str]) -> bool:
@@ -152,7 +158,8 @@ class Batch:
         same = record.get("request", request) == request
         if not self._overwrite:
             # A design made for other settings is the user's result too.
-            _refuse_overwriting([self._folder / f for f in files if f not in ours or not same])
+            guarded = [f for f in files if f not in ours] + [*record["digests"]] * (not same)
+            _refuse_overwriting([self._folder / file for file in guarded])
         return not (same and ours == files and set(files) <= set(record.get("files", [])))
 
 

@@ -27,13 +27,13 @@ class Table:
 
 
 def _heading(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.strip().lower())
+    return re.sub(r"[\s-]+", "_", cell.lstrip("# ").lower())
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
     for cells in reader:
-        if any(cell.strip() for cell in cells) and not cells[0].startswith("#"):
+        if any(cell.strip() for cell in cells):
             yield reader.line_num, [cell.strip() for cell in cells]
 
 
@@ -72,7 +72,9 @@ def read_table(path: Path, spec: Spec) -> Table:
         return _parse(path.read_text(encoding="utf-8-sig"), spec)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
-    except (UnicodeError, csv.Error) as error:
+    except csv.Error as error:
+        raise InputError(f"{path} is not valid CSV: {error}. Check its quotes.") from error
+    except UnicodeError as error:
         raise InputError(f'{path} is not UTF-8 text. Save it as "CSV UTF-8".') from error
     except InputError as error:
         raise InputError(f"{path}: {error}") from None
@@ -101,7 +103,16 @@ def _parse(text: str, spec: Spec) -> Table:
                     f"{(close or required)[0]}? Rename or remove the column."
                 )
             ignored.append(header[column])
-    rows = [(line, cells) for line, cells in rows if cells != header]
+    if any("\n" in cell for _, cells in rows for cell in cells) and text.count('"') % 2:
+        line = text.count("\n", 0, text.rindex('"')) + 1
+        raise InputError(f"Line {line} opens a quote that is never closed. Close or remove it.")
+    # Under a name column, "#2" is a name if the rest of its row is filled.
+    rows = [
+        (line, cells)
+        for line, cells in rows
+        if cells != header
+        and not (cells[0].startswith("#") and (0 in conditions or not any(cells[1:])))
+    ]
     if not 0 < len(rows) <= MAX_CASES:
         raise InputError(f"It has {len(rows):,} cases. Give from 1 to {MAX_CASES:,}.")
     columns: dict[str, list[float]] = {name: [] for name in given}

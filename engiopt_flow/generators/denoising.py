@@ -9,7 +9,7 @@ from torch.nn import functional
 
 from engiopt_flow.errors import InputError, require_at_least
 from engiopt_flow.generators.neural import Neural, NeuralOptions, Precision, descend
-from engiopt_flow.networks.backbone import Backbone, Level, Predictor, replayed
+from engiopt_flow.networks.backbone import Backbone, Level, Predictor, Replay
 from engiopt_flow.networks.compact import Compact
 from engiopt_flow.networks.unet import UNet
 from engiopt_flow.spec import Pairs
@@ -79,6 +79,7 @@ class Denoising(Neural):
         else:
             raise InputError("The U-Net needs 2-D designs. Use --backbone compact.")
         self.network.to(self.device)
+        self._replay = Replay(lambda given, x, *level: self._eager(given)(x, Level(*level)))
 
     def prepare(self, train: Pairs, total_steps: int) -> None:
         super().prepare(train, total_steps)
@@ -115,16 +116,21 @@ class Denoising(Neural):
         return loss
 
     def predictor(self, conditions: Tensor) -> Predictor:
-        """The network for sampling. Its output is float32, so the solver's state stays so."""
+        """The network for sampling."""
+        if conditions.is_cuda:
+            return lambda x, level: self._replay(conditions, x, *level)
+        return self._eager(conditions)
+
+    def _eager(self, conditions: Tensor) -> Predictor:
         with self._autocast(self.sampling.precision):
             network = self.network.given(conditions)
 
         def predict(x: Tensor, level: Level) -> Tensor:
             with self._autocast(self.sampling.precision):
-                output = network(x, level).float()
+                output = network(x, level).float()  # so that the solver's state stays float32
             return output.sigmoid_() if self.network.predicts_design else output
 
-        return replayed(predict) if conditions.is_cuda and self.evaluations > 4 else predict
+        return predict
 
     def _autocast(self, precision: Precision) -> torch.autocast:
         kind = torch.device(self.device).type

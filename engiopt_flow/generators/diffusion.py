@@ -32,7 +32,7 @@ class Diffusion(Denoising):
     presets = {**Denoising.presets, "smoke": {**Denoising.presets["smoke"], "steps": 10}}
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        from engiopt_flow.generators.schedulers import make_scheduler  # diffusers loads slowly
+        from engiopt_flow.generators import schedulers  # diffusers loads slowly
 
         super().__init__(*args, **kwargs)
         options, sampling = self.options, self.sampling
@@ -43,15 +43,11 @@ class Diffusion(Denoising):
                 "The solver engiopt takes every step of a U-Net. Use --solver ddpm or ddim."
             )
         prediction = "sample" if self.network.predicts_design else "epsilon"
-        self.scheduler = make_scheduler(
-            sampling.solver,
-            sampling.steps,
-            options.noise_schedule,
-            options.timesteps,
-            prediction,
-            options.clamp,
+        betas = schedulers.noise_schedule(options.noise_schedule, options.timesteps)
+        self.scheduler, self.times = schedulers.make_scheduler(
+            sampling.solver, betas, self.evaluations, prediction, options.clamp
         )
-        kept = self.scheduler.alphas_cumprod.to(self.device)
+        kept = (1 - betas).cumprod(0).to(self.device)
         times = torch.arange(options.timesteps, device=self.device)
         self._levels = Level(times, kept.sqrt(), (1 - kept).sqrt())
 
@@ -72,11 +68,11 @@ class Diffusion(Denoising):
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
         predict = self.predictor(conditions)
         x = self.noise(rng, len(conditions), *self.spec.shape)
-        for t in self.scheduler.timesteps.tolist():
+        for step, t in reversed(list(enumerate(self.times))):
             output = predict(*self._view(x, slice(t, t + 1)))
             if self.network.predicts_design:
                 output = output.mul_(2).sub_(1)
-            x = self.scheduler.step(output, t, x, generator=rng).prev_sample
+            x = self.scheduler.step(output, step, x, generator=rng).prev_sample
         return (x + 1) / 2
 
     @property

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -56,8 +56,8 @@ class Pretrained(Generator):
 
     @dataclass(frozen=True)
     class Sampling(FlowMatching.Sampling):
-        steps: int = 8
-        """Fixed steps from t = 0 to t = 1."""
+        steps: int | None = None  # type: ignore[assignment]
+        """Fixed steps of the solver. None takes the number that the model was selected with."""
 
     # So that the nearest neighbour beside it has the same data.
     presets = {"quick": {"train_rows": None}}
@@ -68,7 +68,8 @@ class Pretrained(Generator):
         super().__init__(*args, **kwargs)
         card, weights = _files(self.spec)
         options = FlowMatching.Options(**card["options"])
-        self._flow = FlowMatching(self.spec, options, self.sampling, self.device)
+        sampling = replace(self.sampling, steps=self.sampling.steps or card["steps"])
+        self._flow = FlowMatching(self.spec, options, sampling, self.device)
         self._flow.load_weights(dequantize(safetensors.torch.load_file(weights)))
 
     def sample(self, conditions: Conditions, seed: int) -> Array:

@@ -34,25 +34,30 @@ class EngiOptScheduler(DDPMScheduler):
         return DDPMSchedulerOutput(mean + (beta * (1 - kept_before) / (1 - kept)).sqrt() * noise)
 
 
-def make_scheduler(
-    solver: str, steps: int | None, schedule: str, timesteps: int, prediction: str, clamp: bool
-) -> Any:
+def noise_schedule(name: str, timesteps: int) -> Tensor:
+    """β for each timestep."""
+    if name == "cosine":
+        return DDPMScheduler(timesteps, beta_schedule="squaredcos_cap_v2").betas
     betas = torch.linspace(1e-4, 0.02, timesteps)
-    if schedule == "cosine":
-        betas = DDPMScheduler(timesteps, beta_schedule="squaredcos_cap_v2").betas
-    elif schedule == "exp":
-        betas = betas * torch.exp(-torch.linspace(0, 1, timesteps)).flip(0)
+    return betas * torch.exp(-torch.linspace(0, 1, timesteps)).flip(0) if name == "exp" else betas
+
+
+def make_scheduler(
+    solver: str, betas: Tensor, steps: int, prediction: str, clamp: bool
+) -> tuple[Any, list[int]]:
+    """A scheduler with exactly `steps` steps, and the training timestep that each stands for.
+
+    diffusers' own shortened chains start before pure noise, and its DDIM steps to the wrong level
+    unless `steps` divides T. A chain with its own β, ending on the last timestep, does neither.
+    """
+    times = [(step + 1) * len(betas) // steps - 1 for step in range(steps)]
+    if steps < len(betas):
+        kept = (1 - betas.double()).cumprod(0)[times]
+        # Short of 1, so that some signal survives in float32.
+        betas = (1 - kept / torch.cat([kept.new_ones(1), kept[:-1]])).clamp(max=1 - 1e-6)
     kind = {"ddpm": DDPMScheduler, "ddim": DDIMScheduler, "engiopt": EngiOptScheduler}[solver]
     scheduler = kind(
-        timesteps,
-        trained_betas=betas.tolist(),
-        prediction_type=prediction,
-        clip_sample=clamp,
-        # The default spacing would start a short chain well before pure noise.
-        timestep_spacing="trailing",
+        steps, trained_betas=betas.tolist(), prediction_type=prediction, clip_sample=clamp
     )
-    if steps is not None:
-        scheduler.set_timesteps(steps)
-        # Float round-off in diffusers' spacing can append a step -1.
-        scheduler.timesteps = scheduler.timesteps[:steps]
-    return scheduler
+    scheduler.set_timesteps(steps)
+    return scheduler, times

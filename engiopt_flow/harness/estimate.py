@@ -39,7 +39,7 @@ def training_seconds(experiment: Experiment) -> float:
     # A full batch of a large network would itself take a minute on a CPU.
     small = min(2, full)
     step = step_seconds(small) * full / small
-    if step < 5:
+    if step < 10:
         step = step_seconds(full)
     # A forward pass is about a third of a step.
     check = protocol.pairs * model.evaluations * step / full / 3

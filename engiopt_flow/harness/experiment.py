@@ -25,6 +25,8 @@ from engiopt_flow.sources import source_digest
 from engiopt_flow.spec import Conditions, Pairs
 from engiopt_flow.task import Task
 
+HARNESS_REVISION = "1"
+"""Raise it when a change to training, selection or the metrics changes any result."""
 _LIBRARIES = ("torch", "diffusers", "torchdiffeq", "numpy", "numba", "casadi", "engibench")
 
 
@@ -146,6 +148,7 @@ class Experiment:
         return {
             "generator": source_digest(self.choice.cls),
             "task": source_digest(type(self.task)),
+            "harness": HARNESS_REVISION,
             "external": self.choice.cls.external_state(self.task.spec, self.options),
         }
 
@@ -199,6 +202,7 @@ class Experiment:
                 "train_digest": self.train_digest if self.reads_training_data else None,
             },
             "hardware": hardware_name(self.device),
+            "tf32_convolutions": self.device.startswith("cuda") and torch.backends.cudnn.allow_tf32,
             "versions": {
                 "engiopt-flow": __version__,
                 "python": platform.python_version(),

@@ -18,7 +18,9 @@ def find_run(path: str | Path) -> RunFolder | None:
     root = Path(path).expanduser()
     if (root / "run.json").exists():
         return RunFolder(root)
-    runs = find_runs(root) if root.is_dir() else []
+    # A folder of checkpoints may also hold the run that scoring them made.
+    is_package = any(root.glob("*.pth")) or any(root.glob("*.pt"))
+    runs = find_runs(root) if root.is_dir() and not is_package else []
     if len(runs) > 1:
         raise InputError(f"{path} holds {len(runs)} runs. Name one, such as {runs[0].path}.")
     return runs[0] if runs else None
@@ -49,8 +51,10 @@ def plan_import(
 
 
 def _load_file(package: Package, file: Path, model: Trainable) -> None:
+    optional = ("scaling.", "discriminator.")
+    defaults = {name: value for name, value in model.weights().items() if name.startswith(optional)}
     try:
-        model.load_weights(model.weights() | package.weights(file, model.spec))
+        model.load_weights(defaults | package.weights(file, model.spec))
     except RuntimeError as error:
         raise InputError(
             f"The weights in {file} do not fit EngiOpt's {package.generator} network for "

@@ -137,6 +137,7 @@ def resolve_device(device: str) -> str:
     """ "auto" is CUDA where torch finds it, and else the CPU."""
     import torch
 
+    device = str(device)
     if not re.fullmatch(r"auto|cpu|mps|cuda(:\d+)?", device):
         raise unknown("device", device, ["auto", "cpu", "cuda", "cuda:N", "mps"])
     if device == "auto":
@@ -145,6 +146,9 @@ def resolve_device(device: str) -> str:
     count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.backends.mps.is_available()}
     if (parsed.index or 0) >= count[parsed.type]:
         raise InputError(f"torch finds no device {device!r} here. Use --device auto or cpu.")
+    if parsed.type == "cuda" and parsed.index is not None:
+        # Graphs, streams and synchronization all act on the current GPU.
+        torch.cuda.set_device(parsed)
     return device
 
 

@@ -1,6 +1,6 @@
 """The interface that flow matching and diffusion share with their two networks."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import torch
@@ -32,25 +32,33 @@ class Backbone(nn.Module):
         raise NotImplementedError
 
 
-def replayed(predict: Predictor) -> Predictor:
-    """Record the first call as a CUDA graph and replay it, which saves launching each kernel."""
-    graph = torch.cuda.CUDAGraph()
-    slots: list[Tensor] = []
+class Replay:
+    """Records a function of tensors as a CUDA graph, whose replay launches all kernels at once.
 
-    def call(x: Tensor, level: Level) -> Tensor:
-        if not slots:
-            inputs = [tensor.clone() for tensor in (x, *level)]
-            # Libraries choose their algorithms on a first call, which must not be recorded.
-            side = torch.cuda.Stream()
-            side.wait_stream(torch.cuda.current_stream())
-            with torch.cuda.stream(side):
-                predict(inputs[0], Level(*inputs[1:]))
-            torch.cuda.current_stream().wait_stream(side)
-            with torch.cuda.graph(graph):
-                slots.extend([*inputs, predict(inputs[0], Level(*inputs[1:]))])
-        for slot, value in zip(slots[:-1], (x, *level), strict=True):
-            slot.copy_(value)
-        graph.replay()
-        return slots[-1].clone()
+    The graph reads the weights in place, so it stays valid while they are trained or loaded.
+    """
 
-    return call
+    def __init__(self, function: Callable[..., Tensor]) -> None:
+        self._function = function
+        self._inputs: list[Tensor] = []
+
+    def __call__(self, *inputs: Tensor) -> Tensor:
+        if [tensor.shape for tensor in inputs] != [slot.shape for slot in self._inputs]:
+            self._record(inputs)
+        for slot, tensor in zip(self._inputs, inputs, strict=True):
+            slot.copy_(tensor)
+        self._graph.replay()
+        return self._output.clone()
+
+    def _record(self, inputs: Sequence[Tensor]) -> None:
+        slots = [tensor.clone() for tensor in inputs]
+        # Libraries choose their algorithms on a first call, which must not be recorded.
+        side = torch.cuda.Stream()
+        side.wait_stream(torch.cuda.current_stream())
+        with torch.cuda.stream(side):
+            self._function(*slots)
+        torch.cuda.current_stream().wait_stream(side)
+        self._graph = torch.cuda.CUDAGraph()
+        with torch.cuda.graph(self._graph, stream=side):
+            self._output = self._function(*slots)
+        self._inputs = slots

@@ -2,7 +2,7 @@
 
 import json
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -82,13 +82,18 @@ class Section:
         return [series for series in self.series if series.main]
 
     def ablation(self) -> list[Series]:
-        """Every sampling of the generators that were scored under more than one."""
-        varied = {series.name for series in self.series if not series.main}
-        found = [s for s in self.series if s.row == Row("model") and s.name in varied]
-        return sorted(
-            found,
-            key=lambda s: (s.name, str(s.sampling.get("solver")), s.first.record["evaluations"]),
-        )
+        """Every sampling of the generators that have several, on the seeds they all share."""
+        found = []
+        for name in sorted({series.name for series in self.series if not series.main}):
+            family = [s for s in self.series if s.row == Row("model") and s.name == name]
+            shared = set.intersection(*(set(series.entries) for series in family))
+            family.sort(
+                key=lambda s: (str(s.sampling.get("solver")), s.first.record["evaluations"])
+            )
+            for series in family:
+                entries = {seed: series.entries[seed] for seed in shared} or series.entries
+                found.append(replace(series, entries=entries))
+        return found
 
 
 def _key(value: Any) -> str:
@@ -125,6 +130,9 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
         except DamagedFileError as error:
             skipped.append(str(error))
             continue
+        winner = (recover(folder.selection_file) or {}).get("winner") or {}
+        # A run that was trained again may still hold evaluations of its earlier weights.
+        found = [e for e in found if e.record["weights"] in (None, winner.get("digest"))]
         entries += found
         if not found:
             skipped.append(f"{folder.path} is not finished. Repeat its command to resume it.")

@@ -28,7 +28,7 @@ def _provenance(section: Section) -> list[dict[str, Any]]:
             "preset": run["preset"],
             "data": f"{run['data']['note']} ({settings['data']})",
             "training data": f"{run['data']['train_rows']} rows, digest "
-            "{run['data']['train_digest']}",
+            f"{run['data']['train_digest']}",
             "back end": settings["backend"],
             **{
                 name: describe_settings(settings[name])

@@ -14,7 +14,11 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
 
     def flat(design: Array) -> Array:
         # A 3-D design is shown as its mean through the extra axes.
+        design = np.atleast_2d(design)
         return design.reshape(*design.shape[:2], -1).mean(axis=2)
+
+    first = np.array(rows[0][1])
+    low, high = min(first.min(), 0), max(first.max(), 1)
 
     height, width = flat(rows[0][1][0]).shape
     cell = min(max(2.0 * height / width, 0.8), 2.0)
@@ -24,7 +28,7 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
     for axes, (label, designs) in zip(grid, rows, strict=True):
         axes[0].set_ylabel(label, rotation=0, ha="right", va="center", size=9, parse_math=False)
         for axis, design in zip(axes, designs, strict=True):
-            axis.imshow(flat(design), cmap="gray_r", vmin=0, vmax=1, interpolation="nearest")
+            axis.imshow(flat(design), cmap="gray_r", vmin=low, vmax=high, interpolation="nearest")
             axis.set(xticks=[], yticks=[])
     for axis, title in zip(grid[0], titles, strict=True):
         axis.set_title(title, size=8, parse_math=False)

@@ -104,6 +104,15 @@ class _Requeued:
         return submitit.helpers.DelayedSubmission(self, *arguments)
 
 
+def pin_devices(jobs: Sequence[Job], parameters: Mapping[str, Any]) -> bool:
+    """Settle "auto" by what jobs will be given, not by this node. True if a GPU must be added."""
+    asked = any(value and ("gpu" in key or "gres" in key) for key, value in parameters.items())
+    for job in jobs:
+        if job.arguments["device"] == "auto":
+            job.arguments["device"] = "cuda" if asked else "cpu"
+    return not asked and any(job.arguments["device"].startswith("cuda") for job in jobs)
+
+
 def slurm_executor(
     out: Path, parameters: Mapping[str, Any], gpu: bool, cluster: str = "slurm"
 ) -> Any:
@@ -114,7 +123,9 @@ def slurm_executor(
     try:
         executor = submitit.AutoExecutor(out / "logs", cluster, slurm_max_num_timeout=20)
         defaults = {"name": "engiopt", "timeout_min": 720, "cpus_per_task": 1, "mem_gb": 6}
-        executor.update_parameters(**{**defaults, "gpus_per_node": int(gpu), **parameters})
+        executor.update_parameters(
+            **defaults | ({"gpus_per_node": 1} if gpu else {}) | dict(parameters)
+        )
     except (NameError, ValueError, TypeError, AssertionError) as error:
         raise InputError(f"In the study's [slurm] table: {error}") from error
     except RuntimeError as error:

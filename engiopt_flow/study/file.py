@@ -29,7 +29,6 @@ class Grid(_Strict):
     backend: str = "native"
     device: str = "auto"
     shape: Annotated[list[int], _Filled] | None = None
-    split: Literal["test", "val"] = "test"
     options: dict[str, Any] = {}
     """Overrides of `run`. A list of values is one more axis of the grid."""
     sampling: list[dict[str, Any]] = []
@@ -41,6 +40,7 @@ class Grid(_Strict):
 class StudyFile(Grid):
     grid: Annotated[list[Grid], _Filled] = []
     """Several grids, each with the top-level keys as its defaults."""
+    split: Literal["test", "val"] = "test"
     timing: bool = True
     slurm: dict[str, str | int | float] = {}
     """Parameters of submitit's executor."""
@@ -120,7 +120,7 @@ def expand(study: StudyFile, folder: Path) -> list[Job]:
         for name, values in axes.items():
             if not values:
                 raise InputError(f"options.{name} is empty, so the grid is too. Add a value.")
-            if name in (*Grid.model_fields, "generator", "problem", "seed", "workers"):
+            if name in (*StudyFile.model_fields, "generator", "problem", "seed", "workers"):
                 raise InputError(f"{name} cannot be under options. Move it above that table.")
         variants = grid.sampling if grid.retrain and grid.sampling else [{}]
         local = grid.data not in ("local", "hub") and (folder / grid.data).exists()

@@ -1,6 +1,7 @@
 """What a study still has to do, and roughly what that will cost."""
 
 import time
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -51,18 +52,41 @@ def _is_finished(experiments: list[Experiment], folder: RunFolder, split: str) -
 
 
 def _refinement_seconds(experiment: Experiment) -> float:
-    """One refinement from the cold start. Warm ones are shorter, so estimates err high."""
+    """One refinement from a good start, as most of a run's are."""
     task = experiment.task
-    conditions = experiment.dataset.conditions("train").take(np.arange(1))
-    task.refine_batch(None, conditions, 2)
+    conditions = experiment.dataset.conditions("train").take(slice(min(task.batch_size, 8)))
+    budget = experiment.protocol.max_iter
+    starts = np.array([run.design for run in task.refine_batch(None, conditions, budget)])
     started = time.perf_counter()
-    task.refine_batch(None, conditions, experiment.protocol.max_iter)
-    return time.perf_counter() - started
+    task.refine_batch(starts, conditions, budget)
+    return (time.perf_counter() - started) / len(starts)
+
+
+class _Costs:
+    """Measures each kind of training and refinement once."""
+
+    def __init__(self, on_this_machine: bool) -> None:
+        self._on_this_machine = on_this_machine
+        self._seconds: dict[object, float] = {}
+
+    def left(self, experiments: list[Experiment], folder: RunFolder) -> float:
+        experiment, protocol = experiments[0], experiments[0].protocol
+        physics = experiment.task.spec, experiment.task.backend, protocol.max_iter
+        if physics not in self._seconds:
+            self._seconds[physics] = _refinement_seconds(experiment)
+        training, batches = 0.0, len(ROWS) + len(experiments) - 1
+        if not folder.selection_file.exists():
+            if folder.path.parent not in self._seconds:
+                here = experiment if self._on_this_machine else replace(experiment, device="cpu")
+                self._seconds[folder.path.parent] = training_seconds(here)
+            training = self._seconds[folder.path.parent]
+            batches += protocol.shortlist * bool(training)
+        return training + batches * protocol.pairs * self._seconds[physics]
 
 
 def make_plan(jobs: list[Job], out: Path, on_this_machine: bool) -> list[Planned]:
     """Check every job, then see which are finished. Jobs for one folder become one."""
-    merged: dict[tuple[Path, str], Job] = {}
+    merged: dict[Path, Job] = {}
     datasets = {}
 
     def plan(job: Job) -> Experiment:
@@ -81,35 +105,25 @@ def make_plan(jobs: list[Job], out: Path, on_this_machine: bool) -> list[Planned
         try:
             experiment = plan(job)
             variants(experiment, job)
-            key = experiment.folder(out).path, job.split
+            key = experiment.folder(out).path
         except InputError as error:
             raise InputError(f"In the study's {job}: {error}") from None
         earlier = merged.get(key, replace(job, sampling=[]))
         merged[key] = replace(earlier, sampling=earlier.sampling + job.sampling)
 
-    planned, training, refining = [], {}, {}
+    planned, costs = [], _Costs(on_this_machine)
     with progress.stage("Planning", len(merged)) as advance:
-        for (path, split), job in merged.items():
-            experiment, folder = plan(job), RunFolder(path)
-            experiments, seconds = variants(experiment, job), 0.0
-            finished = _is_finished(experiments, folder, split)
-            if not finished:
-                protocol = experiment.protocol
-                physics = experiment.task.spec, experiment.task.backend, protocol.max_iter
-                if physics not in refining:
-                    refining[physics] = _refinement_seconds(experiment)
-                batches = len(ROWS) + len(experiments) - 1
-                if not folder.selection_file.exists():
-                    if path.parent not in training:
-                        here = experiment.device if on_this_machine else "cpu"
-                        training[path.parent] = training_seconds(replace(experiment, device=here))
-                    seconds += training[path.parent]
-                    batches += protocol.shortlist * bool(seconds)
-                seconds += batches * protocol.pairs * refining[physics]
+        for path, job in merged.items():
+            experiments, folder = variants(plan(job), job), RunFolder(path)
+            finished = _is_finished(experiments, folder, job.split)
             timed = finished and all(
-                recover(Evaluator(variant, folder, split).place(Row("model")).timing_file)
+                recover(Evaluator(variant, folder, job.split).place(Row("model")).timing_file)
                 for variant in experiments
             )
+            seconds = 0.0
+            # A generator that fails here fails again in its own job, which the study survives.
+            with suppress(Exception):
+                seconds = 0.0 if finished else costs.left(experiments, folder)
             planned.append(Planned(job, folder, finished, timed, seconds))
             advance(1)
     return planned

@@ -1,6 +1,8 @@
 """EngiBench's HeatConduction2D, without its container."""
 
+import tomllib
 from collections.abc import Iterator, Mapping
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -84,7 +86,7 @@ class HeatConduction2D(engibench.WithEngiBench, _NativeHeat):
     revision = 1
     batch_size = 4
     nodal = True
-    presets = {}
+    presets = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

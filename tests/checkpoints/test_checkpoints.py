@@ -150,6 +150,8 @@ def test_refusals(unet, engiopt):
     assert "trained on beams2d" in refusal("--problem", "heatconduction2d")
     Path("package/model.pth").write_bytes(Path("package/model.pth").read_bytes()[:100_000])
     assert "truncated" in refusal()
+    package({"model": {k: v for k, v in unet.state_dict().items() if "mid_block" not in k}})
+    assert "do not fit" in refusal("--preset", "smoke")
     package({"model": Exploit()})
     assert "holds code" in refusal()
     assert not Path("exploited").exists()

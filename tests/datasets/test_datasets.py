@@ -87,6 +87,10 @@ def test_every_way_of_saving_gives_the_same_dataset(task, engiopt):
     np.savez("other.npz", **user_columns(31))
     status, _, error = engiopt("data", "import", "other.npz", "--shape", "10x20", "--name", "mine")
     assert (status, "Other data is stored" in error) == (2, True)
+    assert engiopt("data", "import", "other.npz", "--shape", "10x20", "--name", "hub")[0] == 2
+    hugging_face(user_columns(31)).save_to_disk("mine")
+    with pytest.raises(ef.InputError, match="both an import and a path"):
+        open_dataset(task, "mine")
 
 
 def test_unsplit_designs_get_disjoint_splits(task):

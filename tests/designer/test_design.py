@@ -131,6 +131,7 @@ def test_a_shape_that_misses_its_supports_is_reported():
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        "# " + CLEAN + "# a comment\n",
         "Load cases, spring\n\n" + CLEAN.replace("\nmiddle", "\n,,,\nmiddle") + "\n\n",
         ' Name , VOLFRAC ,Rmin,forcedist,comment\nleft,30%,1.5,0,a\n"middle","0,35",1.25,5e-1,\n',
     ],
@@ -142,6 +143,11 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
     assert table.names == ["left", "middle"]
 
 
+def test_a_name_that_starts_with_a_hash_is_no_comment():
+    Path("cases.csv").write_text(CLEAN.replace("left", "#2"))
+    assert read_table(Path("cases.csv"), ef.load_task("beams2d").spec).names == ["#2", "middle"]
+
+
 @pytest.mark.parametrize(
     ("text", "words"),
     [
@@ -150,6 +156,7 @@ def test_a_table_reads_the_same_however_it_was_saved(text):
         (CLEAN.replace("rmin", "r_minimum"), "Did you mean rmin"),
         (CLEAN.replace("rmin", "volfrac"), "two columns"),
         (CLEAN.replace(".", ","), "Line 2 has 6 values"),
+        ('volfrac,name\n0.3,"big\n0.4,small\n0.5,wide\n', "Line 2 opens a quote"),
         ("0.3,2,0\n", "Add a header"),
         ("volfrac\n", "0 cases"),
     ],
@@ -213,3 +220,14 @@ def test_a_batch_resumes_and_guards_the_users_files(engiopt, monkeypatch):
 def test_bad_arguments(engiopt, arguments, words):
     status, _, error = engiopt("design", *arguments.split())
     assert (status, words in error) == (2, True)
+
+
+def test_another_batch_in_the_same_folder_replaces_nothing(engiopt):
+    Path("a.csv").write_text(CLEAN)
+    Path("b.csv").write_text(CLEAN.replace("left", "x").replace("middle", "y"))
+    batch = ("design", *SMALL, "--out", "parts", "--conditions")
+    assert engiopt(*batch, "a.csv")[0] == 0
+    assert "results.csv exists" in engiopt(*batch, "b.csv")[2]
+    assert "0001-left.npy exists" in engiopt(*batch, "a.csv", "--seed", 5, "--format", "png")[2]
+    Path("a.csv").write_text(CLEAN + "more,0.4,1.5,1\n")
+    assert engiopt(*batch, "a.csv")[0] == 0

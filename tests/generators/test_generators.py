@@ -108,9 +108,19 @@ def test_the_default_schedule_ends_in_noise_and_its_last_step_adds_none():
 @pytest.mark.parametrize("steps", [1, 16, 61, 300])
 def test_a_short_chain_starts_at_pure_noise_and_ends_on_the_design(solver, steps):
     model = make("diffusion", solver=solver, steps=steps)
-    assert (model.scheduler.timesteps[0], len(model.scheduler.timesteps)) == (999, steps)
+    assert (model.times[-1], len(model.times)) == (999, steps)
     expected = model.network.head.bias.detach().sigmoid().view(SHAPE)
     np.testing.assert_allclose(sample(model, {})[0], expected, atol=1e-4)
+
+
+@pytest.mark.parametrize("steps", [150, 500, 600, 1000])
+def test_ddim_with_an_exact_denoiser_gives_the_datas_spread(steps):
+    model = make("diffusion", solver="ddim", steps=steps, clamp=False)
+    scheduler, x = model.scheduler, torch.ones(1)
+    for step, t in reversed(list(enumerate(model.times))):
+        kept = (1 - torch.linspace(1e-4, 0.02, 1000)).cumprod(0)[t]
+        x = scheduler.step(x * kept.sqrt() * 0.25 / (kept * 0.25 + 1 - kept), step, x).prev_sample
+    assert x.item() == pytest.approx(0.5, abs=0.012)
 
 
 @pytest.mark.parametrize(("activation", "expected"), [("sigmoid", 0.5), ("tanh", 1e-3)])

@@ -95,7 +95,7 @@ def test_the_test_split_opens_only_after_selection(smoke, monkeypatch):
 class Scripted(ef.Trainable):
     """After epoch n it returns a constant level that the test has written down."""
 
-    levels = (0.3, 0.9, 0.8, 0.31, 0.5, 0.6, 0.7, 0.3)
+    levels = (0.3, 0.9, 0.8, 0.31, 0.55, 0.6, 0.7, 0.3)
     epoch = 0
 
     def train_step(self, batch):
@@ -117,11 +117,12 @@ def test_eligibility_patience_shortlist_and_selection(smoke):
     columns["optimal_design"][:] = 0.3
     np.savez("flat.npz", **columns)
     settings = {"epochs": 8, "batch_size": 8, "eligible_from": 2, "patience": 2, "shortlist": 2}
-    result = smoke(Scripted, data="flat.npz", **settings)
+    result = smoke(Scripted, data="flat.npz", max_iter=2, **settings)
     # Epoch 1 is best but too early. Epoch 4 is the next best, and two checks later it stops.
     assert [entry["epoch"] for entry in history(result)] == [1, 2, 3, 4, 5, 6]
     assert [candidate["epoch"] for candidate in result.selection["candidates"]] == [4, 5]
-    assert result.selection["winner"]["epoch"] == 5  # more material, so a lower COG
+    # With one step to go, more material gives the lower COG although its MMD is higher.
+    assert result.selection["winner"]["epoch"] == 5
     assert len(list((result.run_dir / "checkpoints").iterdir())) == 2
 
 
@@ -162,16 +163,34 @@ def test_an_edited_plugin_is_never_answered_with_its_old_run(smoke):
     )
 
 
-def test_a_plugins_own_helpers_count_as_its_source():
-    from engiopt_flow.registry import generator_class
+def test_a_plugins_own_helpers_count_as_its_source(smoke):
+    source = "import level\n" + MEAN_PLUGIN.replace("mean(axis=0)", "mean(axis=0) * level.SCALE")
+    results = []
+    for folder, scale in (("a", "1"), ("b", "0.5"), ("a", "0.25")):
+        Path(folder).mkdir(exist_ok=True)
+        Path(folder, "mine.py").write_text(source)
+        Path(folder, "level.py").write_text(f"SCALE = {scale}")
+        results.append(smoke(f"{folder}/mine.py:Mean"))
+    assert len({r.run_dir for r in results}) == len({r.metrics["cog"] for r in results}) == 3
+
+
+@pytest.mark.parametrize("edit", ["0.1", "0.2", "0.3", "0.4"])
+def test_edits_in_a_notebook_count_too(edit):
     from engiopt_flow.sources import source_digest
 
-    Path("mine.py").write_text("import level_helper\n" + MEAN_PLUGIN)
-    digests = set()
-    for level in (1, 2):
-        Path("level_helper.py").write_text(f"LEVEL = {level}")
-        digests.add(source_digest.__wrapped__(generator_class("./mine.py:Mean")))
-    assert len(digests) == 2
+    cell = (
+        "def helper(x=0.1): return x * 0.2\n"
+        "class Mine(Generator):\n"
+        "    sizes = [0.3]\n"
+        "    level = property(lambda self: 0.4)\n"
+        "    def sample(self, conditions, seed): return [helper() for _ in conditions]"
+    )
+
+    def digest(code):
+        exec(code, names := {"Generator": ef.Generator, "__name__": "notebook"})
+        return source_digest(names["Mine"])
+
+    assert digest(cell) == digest(cell) != digest(cell.replace(edit, "0.9"))
 
 
 def test_someone_elses_run_folder_executes_nothing(smoke, monkeypatch):

@@ -35,7 +35,7 @@ def test_the_shipped_studies_cover_the_papers_tables():
     assert (len(paper), len(quick)) == (2 * 11 * 10, 25)
     rows = set()
     for job in paper[::10]:
-        plan = Experiment.plan(**job.arguments)
+        plan = Experiment.plan(**job.arguments | {"device": "cpu"})
         rows.add(published_result(plan.task.name, plan.choice.name, vars(plan.sampling))["seconds"])
         assert (plan.protocol.epochs, plan.protocol.batch_size, plan.protocol.train_rows) == (
             500,
@@ -94,6 +94,14 @@ def test_a_study_survives_a_kill_and_a_failure_and_matches_single_runs(engiopt, 
     timings = [json.loads(file.read_text()) for file in Path("runs").rglob("timing.json")]
     assert [timing["samples"] for timing in timings] == [3] * 4
     assert smoke(seed=2).rows == smoke(seed=2, out="alone").rows
+
+
+def test_a_generator_that_crashes_while_it_is_timed_does_not_stop_the_plan(engiopt):
+    crashing = "    def train_step(self, batch): 1 / 0\n    def fit("
+    source = MEAN_PLUGIN.replace("Generator", "Trainable").replace("    def fit(", crashing)
+    Path("mine.py").write_text(source)
+    jobs('generators = ["./mine.py:Mean", "nearest"]')
+    assert engiopt("study", "study.toml", "--dry-run")[0] == 0
 
 
 def test_slots_share_cores_and_gpus_without_oversubscribing(monkeypatch):
