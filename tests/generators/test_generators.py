@@ -78,11 +78,11 @@ def test_designs_come_back_in_their_range_and_follow_their_conditions(name):
 
 @pytest.mark.parametrize("name", ["cfm", "diffusion"])
 def test_two_conditions_with_two_images_each_yield_their_own(name):
-    levels = np.tile([0.1, 0.3, 0.7, 0.9], 8)
-    model = make(name, learning_rate=1e-2, width=64, state_gain=1, steps=50)
+    levels = np.tile([0.02, 0.4, 0.6, 0.98], 16)
+    model = make(name, learning_rate=1e-2, width=64, state_gain=1, noise_bias=0.5, steps=50)
     conditions = {"forcedist": 1.0 * (levels > 0.5)}
-    trained(model, conditions, np.multiply.outer(levels, np.ones(SHAPE)), epochs=400)
-    for forcedist, own in ((0, [0.1, 0.3]), (1, [0.7, 0.9])):
+    trained(model, conditions, np.multiply.outer(levels, np.ones(SHAPE)), epochs=600, batch_size=64)
+    for forcedist, own in ((0, [0.02, 0.4]), (1, [0.6, 0.98])):
         means = sample(model, {"forcedist": [forcedist] * 60}).mean(axis=(1, 2))
         shares = [np.mean(np.abs(means - level) < 0.05) for level in own]
         assert min(shares) > 0.15

@@ -95,7 +95,7 @@ def test_the_test_split_opens_only_after_selection(smoke, monkeypatch):
 class Scripted(ef.Trainable):
     """After epoch n it returns a constant level that the test has written down."""
 
-    levels = (0.3, 0.9, 0.8, 0.31, 0.55, 0.6, 0.7, 0.3)
+    levels = (0.3, 0.7, 0.9, 0.31, 0.8, 0.9, 0.9, 0.3)
     epoch = 0
 
     def train_step(self, batch):
@@ -120,9 +120,9 @@ def test_eligibility_patience_shortlist_and_selection(smoke):
     result = smoke(Scripted, data="flat.npz", max_iter=2, **settings)
     # Epoch 1 is best but too early. Epoch 4 is the next best, and two checks later it stops.
     assert [entry["epoch"] for entry in history(result)] == [1, 2, 3, 4, 5, 6]
-    assert [candidate["epoch"] for candidate in result.selection["candidates"]] == [4, 5]
+    assert [candidate["epoch"] for candidate in result.selection["candidates"]] == [4, 2]
     # With one step to go, more material gives the lower COG although its MMD is higher.
-    assert result.selection["winner"]["epoch"] == 5
+    assert result.selection["winner"]["epoch"] == 2
     assert len(list((result.run_dir / "checkpoints").iterdir())) == 2
 
 
