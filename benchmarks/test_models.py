@@ -139,14 +139,16 @@ def test_compact_against_the_unet(compare):
 
 def test_sampling_memory(note):
     script = (
-        "import resource, numpy as np, engiopt_flow as ef; from engiopt_flow import registry\n"
+        "import re, engiopt_flow as ef; from engiopt_flow import registry\n"
         "spec = ef.load_task('beams2d').spec; model = "
         "registry.generator_class('pretrained')(spec)\n"
         "designs = model.sample(spec.parse({{}}, rows={0}), 0)\n"
-        "print(resource.getrusage(0).ru_maxrss / 1024 - designs.nbytes / 2**20)"
+        # Not ru_maxrss, which starts at the parent's.
+        "peak = re.search(r'VmHWM:\\s*(\\d+)', open('/proc/self/status').read())[1]\n"
+        "print(int(peak) / 1024 - designs.nbytes / 2**20)"
     )
     if sys.platform != "linux":
-        pytest.skip("ru_maxrss has other units here")
+        pytest.skip("reads /proc")
     for rows in (500, 10_000):
         peak = float(subprocess.check_output([sys.executable, "-c", script.format(rows)]))
         note(f"{f'peak memory beside the result, {rows} samples':58} {peak:8.0f} MB")
