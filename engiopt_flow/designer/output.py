@@ -48,6 +48,11 @@ def _finish(
                 "The solid shape does not join the load to the supports. Allow more material, "
                 "or use a finer --shape."
             )
+        elif solid.objective > 2 * design.objective:
+            record["notes"].append(
+                "The solid shape is far worse than the densities, since members too thin for this "
+                "grid were lost. Use a finer --shape."
+            )
     return record, {kind: render(kind, field, geometry) for kind, field in fields.items()}
 
 

@@ -67,19 +67,22 @@ def _cut(score: Array, cells: int, support: Support | None) -> tuple[Array, bool
 
 def _ridges(density: Array, reach: int) -> Array:
     """Each density as a share of the densest nearby, which lifts thin, grey members."""
-    return density / np.maximum(ndimage.maximum_filter(density, reach), 0.25)
+    return density / np.maximum(ndimage.maximum_filter(density, reach), 0.2)
 
 
 def solidify(task: Task, design: Design) -> Solid:
     """The best of a few thresholds that keep the volume, each simulated as the shape it is.
 
     One global threshold can cut a thin member that the filter has turned grey, so thresholds
-    relative to the local maximum compete with it.
+    on the unfiltered design, and relative to the local maximum, compete with it.
     """
     density, support = design.density, task.support(design.conditions)
     cells = round(design.volume * density.size)
     reach = 2 * max(1, round(max(density.shape) / 100))
-    scores = [density, *(density + 2 * _ridges(density, n * reach + 1) for n in (1, 2))]
+    scores = [density, task.unfilter(density, design.conditions) + density / 100]
+    scores += [
+        density + weight * _ridges(density, n * reach + 1) for n, weight in ((1, 30), (2, 3))
+    ]
     cuts = [_cut(score, cells, support) for score in scores]
     masks = np.array([mask for mask, _ in cuts], float)
     objectives = task.exact_batch(masks, task.spec.parse(design.conditions, rows=len(cuts)))

@@ -129,7 +129,11 @@ def make_tables(sections: list[Section]) -> list[Table]:
     """The paper's Tables 1 to 6, then intervals and paired differences."""
     over_seeds = "COG is the median over seeds and all else the mean, with the standard deviation."
     kinds = (
-        ("optimization", _PRIMARY, f"Optimization from each start. Lower is better. {over_seeds}"),
+        (
+            "optimization",
+            _PRIMARY,
+            f"Optimization. Lower is better, but for the share. {over_seeds}",
+        ),
         ("distribution", _SECONDARY, "The starts themselves. Higher is better only for DPP."),
         ("throughput", _TIMING, "The sampling call alone."),
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from engiopt_flow.arrays import Array
 from engiopt_flow.spec import Condition, Spec
-from engiopt_flow.task import Recipe
+from engiopt_flow.task import Recipe, Support
 from engiopt_flow.tasks import engibench
 from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
 
@@ -42,6 +42,12 @@ class Beams2D(engibench.WithEngiBench, StructuralTask):
         force = np.zeros(self.held().shape)
         force[0, self._load_node(row), 1] = -1.0
         return force
+
+    def support(self, row: Mapping[str, float]) -> Support:
+        support = super().support(row)
+        # A load right above the roller bends nothing, so it needs no link to the symmetry edge.
+        above_roller = self._load_node(row) == self.shape[1]
+        return Support(support.load, support.anchors[1:]) if above_roller else support
 
     def _load_node(self, row: Mapping[str, float]) -> int:
         """The nearest top node. A tie goes right, also after a float32 round trip."""

@@ -114,6 +114,15 @@ def test_any_field_gives_a_watertight_solid_and_an_outline_of_the_same_area(seed
     assert area == cells
 
 
+@pytest.mark.parametrize("conditions", [(0.15, 4, 0), (0.16, 3, 0.2), (0.2, 2.5, 1)])
+def test_grey_members_and_a_load_above_the_roller_give_sound_solids(conditions):
+    task = ef.load_task("beams2d", workers=1)
+    [design] = ef.design("beams2d", dict(zip(task.spec.names, conditions, strict=False)))
+    found = solid.solidify(task, design)
+    assert found.connected
+    assert found.objective < design.objective
+
+
 def test_a_shape_that_misses_its_supports_is_reported():
     task = ef.load_task("beams2d", (10, 20), workers=1)
     density = np.zeros((10, 20))
