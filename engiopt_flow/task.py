@@ -196,6 +196,10 @@ class Task(ABC):
         """The start that the optimizer's own filter would turn into `design`."""
         return design
 
+    def sharper(self, row: Mapping[str, float]) -> Mapping[str, float] | None:
+        """The same case with a narrower filter, if the task has one."""
+        return None
+
     def overshoot(self, row: Mapping[str, float]) -> float:
         """How far the optimizer's own results can pass the upper bound."""
         return 0.0

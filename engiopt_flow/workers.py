@@ -62,7 +62,8 @@ def compute(
         timeout=300,
         initializer=follow_parent,
         initargs=(os.getpid(),),
-        env=dict.fromkeys(THREAD_VARIABLES, "1"),
+        # A solver's buffers would pass for a leak under loky's default limit of 300 MB.
+        env=dict.fromkeys(THREAD_VARIABLES, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"},
     )
     try:
         pending = {pool.submit(function, *call): index for index, call in enumerate(calls)}

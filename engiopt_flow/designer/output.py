@@ -50,8 +50,8 @@ def _finish(
             )
         elif solid.objective > 2 * design.objective:
             record["notes"].append(
-                "The solid shape is far worse than the densities, since members too thin for this "
-                "grid were lost. Use a finer --shape."
+                "The solid shape is far worse than the densities, since thin members were lost. "
+                "Allow more material."
             )
     return record, {kind: render(kind, field, geometry) for kind, field in fields.items()}
 

@@ -65,27 +65,29 @@ def _cut(score: Array, cells: int, support: Support | None) -> tuple[Array, bool
     return (joined, True) if joined.any() else (largest(shape), False)
 
 
-def _ridges(density: Array, reach: int) -> Array:
-    """Each density as a share of the densest nearby, which lifts thin, grey members."""
-    return density / np.maximum(ndimage.maximum_filter(density, reach), 0.2)
-
-
-def solidify(task: Task, design: Design) -> Solid:
-    """The best of a few thresholds that keep the volume, each simulated as the shape it is.
-
-    One global threshold can cut a thin member that the filter has turned grey, so thresholds
-    on the unfiltered design, and relative to the local maximum, compete with it.
-    """
-    density, support = design.density, task.support(design.conditions)
-    cells = round(design.volume * density.size)
-    reach = 2 * max(1, round(max(density.shape) / 100))
-    scores = [density, task.unfilter(density, design.conditions) + density / 100]
-    scores += [
-        density + weight * _ridges(density, n * reach + 1) for n, weight in ((1, 30), (2, 3))
-    ]
+def _cuts(task: Task, design: Design, scores: list[Array]) -> list[Solid]:
+    support, cells = task.support(design.conditions), round(design.volume * design.density.size)
     cuts = [_cut(score, cells, support) for score in scores]
     masks = np.array([mask for mask, _ in cuts], float)
     objectives = task.exact_batch(masks, task.spec.parse(design.conditions, rows=len(cuts)))
-    best = min(range(len(cuts)), key=lambda n: (not cuts[n][1], objectives[n]))
-    mask, connected = cuts[best]
-    return Solid(mask, float(objectives[best]), float(mask.mean()), connected)
+    return [
+        Solid(mask, float(objective), float(mask.mean()), connected)
+        for (mask, connected), objective in zip(cuts, objectives, strict=True)
+    ]
+
+
+def solidify(task: Task, design: Design) -> Solid:
+    """The best of a few cuts that keep the volume, each simulated as the shape it is."""
+
+    def rank(solid: Solid) -> tuple[bool, float]:
+        return not solid.connected, solid.objective
+
+    density = design.density
+    unfiltered = task.unfilter(density, design.conditions) + density / 100
+    best = min(_cuts(task, design, [density, unfiltered]), key=rank)
+    sharper = task.sharper(design.conditions)
+    # Any threshold severs members that a wide filter left grey, so first let them turn solid.
+    if sharper is not None and rank(best) > (False, design.objective):
+        [hardened] = task.optimize_batch(density[None], task.spec.parse(sharper), 100, 1e-3)
+        best = min([best, *_cuts(task, design, [hardened.design])], key=rank)
+    return best

@@ -58,6 +58,10 @@ class StructuralTask(Task):
         sharp = cone_filter(self.shape, row["rmin"]).undo(design)
         return sharp**2 / (sharp**2 + (1 - sharp) ** 2)
 
+    def sharper(self, row: Mapping[str, float]) -> Mapping[str, float]:
+        # Below 1.5 elements the filter no longer prevents checkerboards.
+        return {**row, "rmin": min(row["rmin"], max(row["rmin"] / 2, 1.5))}
+
     def overshoot(self, row: Mapping[str, float]) -> float:
         # The overhang filter's smoothed minimum can add half the root of its smoothing.
         return 0.005 * row.get("overhang_constraint", 0.0)
