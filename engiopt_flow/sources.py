@@ -40,7 +40,8 @@ def source_digest(cls: type) -> str:
     Comments and layout do not count. A class with no file, as in a notebook, counts by its code
     objects. The digest is taken once, so that it describes the code that is loaded.
     """
-    texts, seen = [cls.__qualname__], set()
+    texts = [cls.__qualname__]
+    seen: set[Path] = set()
     for base in cls.__mro__:
         top = base.__module__.partition(".")[0]
         if top in sys.stdlib_module_names:
@@ -98,7 +99,8 @@ def _describe(value: Any, module: str, seen: set[int]) -> Any:
 
 def _parts(value: Any) -> list[Any]:
     if isinstance(value, FunctionType):
-        codes, names = [value.__code__], []
+        codes = [value.__code__]
+        names: list[str] = []
         for code in codes:
             names += code.co_names
             codes += [item for item in code.co_consts if isinstance(item, CodeType)]
