@@ -56,7 +56,7 @@ class DenoisingSampling:
     precision: Precision = "float32"
     """bfloat16 is faster on processors that have it, and changes samples by about 1e-2."""
     compiled: bool = False
-    """U-Net: use torch.compile, which takes minutes to start and then runs faster."""
+    """U-Net: use torch.compile. It is meant for GPUs: on a CPU it is slower."""
 
     def __post_init__(self) -> None:
         require_at_least(1, self, "steps")
