@@ -12,10 +12,6 @@ class InputError(EngioptError, ValueError):
     """The caller's input is wrong. The command exits with 2."""
 
 
-class BusyError(EngioptError):
-    """Another process holds the folder."""
-
-
 class DamagedFileError(EngioptError):
     """A file that this package wrote no longer reads."""
 

@@ -1,5 +1,6 @@
 """Files that are either whole or absent, and that say which format they are in."""
 
+import hashlib
 import json
 import os
 import uuid
@@ -12,7 +13,7 @@ import numpy as np
 import platformdirs
 
 from engiopt_flow.arrays import Array
-from engiopt_flow.errors import BusyError, DamagedFileError, EngioptError, InputError
+from engiopt_flow.errors import DamagedFileError, EngioptError, InputError
 
 FORMAT = 1
 _PARTIAL = ".partial"
@@ -75,7 +76,7 @@ def exclusive(lock_folder: Path, guarded: Path) -> Iterator[None]:
     try:
         lock.acquire()
     except Timeout:
-        raise BusyError(
+        raise EngioptError(
             f"Another process is already working in {guarded}. Wait for it to finish or stop it; "
             "repeating this command then carries on from where it was."
         ) from None
@@ -83,6 +84,16 @@ def exclusive(lock_folder: Path, guarded: Path) -> Iterator[None]:
         yield
     finally:
         lock.release()
+
+
+def checksum(content: bytes) -> str:
+    return hashlib.sha256(content).hexdigest()[:16]
+
+
+def _damaged(path: Path) -> DamagedFileError:
+    return DamagedFileError(
+        f"{path} is damaged. Repeat the command that made it, and it is made again."
+    )
 
 
 def _check_format(path: Path, version: Any) -> None:
@@ -108,9 +119,7 @@ def read_json(path: Path) -> dict[str, Any]:
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
-        raise DamagedFileError(
-            f"{path} is damaged. Repeat the command that made it, and it is made again."
-        ) from error
+        raise _damaged(path) from error
     return record
 
 
@@ -129,6 +138,4 @@ def read_arrays(path: Path, *names: str) -> dict[str, Array]:
     except (InputError, FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:  # zipfile and numpy raise many kinds on damaged bytes
-        raise DamagedFileError(
-            f"{path} is damaged. Repeat the command that made it, and it is made again."
-        ) from error
+        raise _damaged(path) from error

@@ -1,6 +1,5 @@
 """Writes one design or a resumable batch. A file that is not ours is never replaced unasked."""
 
-import hashlib
 import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -80,10 +79,6 @@ def write_one(
     return record | {"files": [str(path) for path in paths]}
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 class Batch:
     """A folder of designs. Hidden records say which files are ours, and what made them."""
 
@@ -96,7 +91,9 @@ class Batch:
 
     def _is_ours(self, file: str, record: Record) -> bool:
         path = self._folder / file
-        return path.exists() and _digest(path.read_bytes()) in record["digests"].get(file, [])
+        return path.exists() and storage.checksum(path.read_bytes()) in record["digests"].get(
+            file, []
+        )
 
     def _write(self, stem: str, record: Record, contents: Mapping[str, bytes]) -> None:
         """Claim the files first and vouch for them last, so that a kill between is harmless."""
@@ -104,7 +101,7 @@ class Batch:
         # Files made for other settings are from now on only the user's.
         same = earlier.get("request", record.get("request")) == record.get("request")
         digests = earlier["digests"] if same else {}
-        new = {file: [_digest(content)] for file, content in contents.items()}
+        new = {file: [storage.checksum(content)] for file, content in contents.items()}
         claimed = {file: [*digests.get(file, []), *new[file]] for file in new}
         storage.write_json(self._records / f"{stem}.json", {"digests": digests | claimed})
         for file, content in contents.items():

@@ -1,6 +1,5 @@
 """The compact flows that ship in the package."""
 
-import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -81,4 +80,4 @@ class Pretrained(Generator):
 
     @classmethod
     def external_state(cls, spec: Spec, options: Any) -> str:
-        return hashlib.sha256(_files(spec)[1].read_bytes()).hexdigest()[:16]
+        return storage.checksum(_files(spec)[1].read_bytes())

@@ -1,6 +1,5 @@
 """Checkpoints and training state on disk. Neither format can run code when it is loaded."""
 
-import hashlib
 import io
 import zipfile
 from collections.abc import Mapping
@@ -26,19 +25,15 @@ def serialize(weights: Mapping[str, Any]) -> bytes:
     return safetensors.torch.save(portable(weights), {"engiopt_flow_format": str(storage.FORMAT)})
 
 
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()[:16]
-
-
 def write_weights(path: Path, weights: Mapping[str, Any]) -> str:
     """Save a checkpoint and return its digest."""
     content = serialize(weights)
     storage.write_bytes(path, content)
-    return _digest(content)
+    return storage.checksum(content)
 
 
 def is_intact(path: Path, digest: str) -> bool:
-    return path.exists() and _digest(path.read_bytes()) == digest
+    return path.exists() and storage.checksum(path.read_bytes()) == digest
 
 
 def read_weights(path: Path, digest: str) -> dict[str, torch.Tensor]:
