@@ -11,6 +11,10 @@ os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 os.environ["HF_HUB_OFFLINE"] = "1"
 
 
+def pytest_addoption(parser):
+    parser.addoption("--kills", type=int, default=1, help="random stops of each command")
+
+
 def pytest_collection_modifyitems(items):
     import torch
 

@@ -10,6 +10,7 @@ from torch.nn import functional
 from engiopt_flow.errors import InputError, require_at_least
 from engiopt_flow.generators.neural import Neural, NeuralOptions, descend
 from engiopt_flow.networks.cgan import GanDiscriminator, GanGenerator
+from engiopt_flow.networks.waves import waves
 from engiopt_flow.spec import Pairs
 
 
@@ -34,11 +35,14 @@ class ConditionalGan(Neural):
         """The weight of the squared error to the paired design. The paper has none."""
         standardize: bool = False
         """Standardize the conditions. The paper feeds them raw."""
+        octaves: int = 0
+        """Frequencies in the embedding of each condition. The paper has none."""
         anneal: bool = False
         """Let both learning rates fall to zero along a cosine. The paper's are constant."""
 
         def __post_init__(self) -> None:
             require_at_least(1, self, "latent")
+            require_at_least(0, self, "octaves")
             require_at_least(16, self, "filters", "critic_filters")
             require_at_least(0, self, "learning_rate", "critic_learning_rate", "reconstruction")
             if self.filters % 16 or self.critic_filters % 16:
@@ -66,7 +70,8 @@ class ConditionalGan(Neural):
         super().__init__(*args, **kwargs)
         if len(self.spec.shape) != 2:
             raise InputError("cgan needs 2-D designs. Use cfm or diffusion.")
-        options, conditions = self.options, len(self.inputs)
+        options = self.options
+        conditions = len(self.inputs) * (1 + 2 * options.octaves)
         sizes = options.latent, options.filters, options.activation
         self.generator = GanGenerator(self.spec.shape, conditions, *sizes).to(self.device)
         self.discriminator = GanDiscriminator(conditions, options.critic_filters).to(self.device)
@@ -93,6 +98,7 @@ class ConditionalGan(Neural):
 
     def train_step(self, batch: Pairs) -> dict[str, Tensor]:
         real, conditions = self.tensors(batch)
+        conditions = waves(conditions, self.options.octaves)
         noise = torch.randn(len(real), self.options.latent, device=self.device)
         fake = self.generator.train()(noise, conditions)
         # softplus(-logit) is the cross-entropy for "real", and softplus(logit) for "generated".
@@ -112,6 +118,5 @@ class ConditionalGan(Neural):
         return losses
 
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
-        return self.generator.eval()(
-            self.noise(rng, len(conditions), self.options.latent), conditions
-        )
+        noise = self.noise(rng, len(conditions), self.options.latent)
+        return self.generator.eval()(noise, waves(conditions, self.options.octaves))

@@ -1,0 +1,165 @@
+"""Every resumable command, as a real process under kills, a full disk and damaged files.
+
+`pytest tests/faults --kills 20` is the long form.
+"""
+
+import json
+import os
+import random
+import shutil
+import signal
+import subprocess
+import time
+import uuid
+from contextlib import suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+from support import COMMAND, command, wait_for
+
+pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
+
+STUDY = """
+generators = ["cfm", "nearest"]
+preset = "smoke"
+shape = [10, 20]
+device = "cpu"
+timing = false
+options = { pairs = 8, max_iter = 30 }
+"""
+CASES = "volfrac,rmin,forcedist\n" + "".join(f"0.35,1.5,{n / 80}\n" for n in range(80))
+
+
+@dataclass(frozen=True)
+class Job:
+    line: str
+    results: str
+    """The files that hold its numbers. Each is finished once it exists."""
+
+    @property
+    def arguments(self):
+        return [*self.line.split(), "--workers", "2"]
+
+    def files(self):
+        return sorted(Path("work").glob(self.results))
+
+    def numbers(self):
+        return {str(file): numbers_in(file) for file in self.files()}
+
+
+JOBS = {
+    "run": Job(
+        "run --preset smoke --shape 10x20 --device cpu --epochs 60 --check-every 5 --pairs 12 "
+        "--max-iter 100 --out work/runs",
+        "runs/**/metrics.json",
+    ),
+    "study": Job("study study.toml --out work/runs", "runs/**/metrics.json"),
+    "build": Job("data build --shape 10x20 --rows 150", "cache/datasets/*/*.npz"),
+    "design": Job(
+        "design --conditions cases.csv --shape 20x40 --format npy stl --out work/parts",
+        "parts/*.npy",
+    ),
+}
+
+
+def numbers_in(file):
+    if file.suffix == ".json":
+        record = json.loads(file.read_text())
+        return record["metrics"], record["weights"]
+    return np.load(file)["design"].tobytes() if file.suffix == ".npz" else file.read_bytes()
+
+
+@pytest.fixture(params=JOBS)
+def job(request, monkeypatch):
+    Path("study.toml").write_text(STUDY)
+    Path("cases.csv").write_text(CASES)
+    monkeypatch.setenv("ENGIOPT_FLOW_CACHE", str(Path("work/cache").resolve()))
+    return JOBS[request.param]
+
+
+def start(job):
+    """The running command, once it has begun to write, and a way to find all its processes."""
+    shutil.rmtree("work", ignore_errors=True)
+    mark = uuid.uuid4().hex
+    with Path("errors.txt").open("w") as errors:
+        process = subprocess.Popen(
+            [*COMMAND, *job.arguments],
+            stdout=subprocess.DEVNULL,
+            stderr=errors,
+            env=os.environ | {"TEST_MARK": mark},
+            start_new_session=True,
+        )
+    wait_for(lambda: Path("work").exists() or process.poll() is not None)
+
+    def family():
+        found = []
+        for other in psutil.process_iter():
+            with suppress(psutil.Error):
+                found += [other] * (other.environ().get("TEST_MARK") == mark)
+        return found
+
+    return process, family
+
+
+def kill_a_worker(process, family):
+    for other in family():
+        with suppress(psutil.Error):
+            if other.pid != process.pid and "resource_tracker" not in str(other.cmdline()):
+                return other.kill()
+    return None
+
+
+STOPS = {
+    "kill": lambda process, _: process.kill(),
+    "ctrl-c": lambda process, _: os.killpg(process.pid, signal.SIGINT),
+    "worker": kill_a_worker,
+    "terminate": lambda process, _: process.terminate(),
+}
+
+
+def test_stops_at_random_moments_lose_nothing(job, engiopt, request):
+    process, _ = start(job)
+    started = time.monotonic()
+    assert process.wait(300) == 0
+    seconds, whole = time.monotonic() - started, job.numbers()
+    assert whole
+    rng = random.Random(job.line)
+    for kill in range(request.config.getoption("kills")):
+        # Each command starts at another kind, so that the short form covers them all.
+        stop = list(STOPS)[(list(JOBS.values()).index(job) + kill) % len(STOPS)]
+        process, family = start(job)
+        time.sleep(rng.uniform(0, 0.8 * seconds))
+        with suppress(ProcessLookupError):
+            STOPS[stop](process, family)
+        status = process.wait(120)
+        wait_for(lambda: not family(), 20)  # noqa: B023  (it is called at once)
+        errors = Path("errors.txt").read_text()
+        print(f"{stop}: status {status}, {len(job.files())} of {len(whole)} results")
+        if stop != "kill" and status and job.numbers() != whole:
+            assert status == 1, (stop, errors)
+            assert "repeat" in errors.lower() and "Traceback" not in errors, (stop, errors)
+        finished = {file: file.stat().st_mtime_ns for file in job.files()}
+        assert engiopt(*job.arguments)[0] == 0
+        assert job.numbers() == whole
+        redone = [file for file, at in finished.items() if file.stat().st_mtime_ns != at]
+        # A design is finished only with all its files, and one was being written.
+        assert len(redone) <= (job is JOBS["design"]), redone
+
+
+def test_a_full_disk_is_named_and_loses_nothing(job, engiopt):
+    import resource
+
+    assert engiopt(*job.arguments)[0] == 0
+    whole = job.numbers()
+    shutil.rmtree("work")
+    full = command(
+        *job.arguments, preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (2000, 2000))
+    )
+    assert full.returncode == 1
+    assert "free some space" in full.stderr and "Traceback" not in full.stderr, full.stderr
+    assert not list(Path("work").rglob("*.partial"))
+    assert engiopt(*job.arguments)[0] == 0
+    assert job.numbers() == whole
