@@ -1,6 +1,7 @@
 """The failures that are reported as one message, with no traceback."""
 
 import difflib
+import errno
 from collections.abc import Iterable
 
 
@@ -14,6 +15,20 @@ class InputError(EngioptError, ValueError):
 
 class DamagedFileError(EngioptError):
     """A file that this package wrote no longer reads."""
+
+
+DISK_ADVICE = (
+    "Finished work is kept: free some space or check the folder's permissions, then repeat the "
+    "command."
+)
+_DISK_FAULTS = {errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EROFS}
+
+
+def explain(error: Exception) -> str:
+    """The message for a user. A full disk can stop any library's write, not only ours."""
+    if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
+        return f"{error}. {DISK_ADVICE}"
+    return str(error) if isinstance(error, EngioptError) else f"{type(error).__name__}: {error}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

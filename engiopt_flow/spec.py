@@ -52,8 +52,10 @@ class Condition:
 class Conditions:
     """Named, read-only float64 columns. Its length is its number of rows."""
 
-    def __init__(self, columns: Mapping[str, ArrayLike]) -> None:
+    def __init__(self, columns: Mapping[str, ArrayLike], checked: tuple[Condition, ...] = ()):
         self._columns = {name: frozen(column) for name, column in columns.items()}
+        self.checked = checked
+        """The definitions that `Spec.parse` held these columns to, so that it does so only once."""
 
     def __len__(self) -> int:
         return len(next(iter(self._columns.values())))
@@ -83,7 +85,7 @@ class Conditions:
 
     def take(self, index: Any) -> "Conditions":
         """A copy of the rows at a slice or an array of positions."""
-        return Conditions({name: self[name][index] for name in self})
+        return Conditions({name: self[name][index] for name in self}, self.checked)
 
     def nearest(self, queries: "Conditions") -> Array:
         """The position of the row nearest to each query, by Euclidean distance."""
@@ -138,6 +140,12 @@ class Spec:
 
     def parse(self, columns: Columns | Conditions | None, rows: int | None = None) -> Conditions:
         """Check a caller's conditions. Omitted ones take defaults, and single numbers repeat."""
+        if (
+            isinstance(columns, Conditions)
+            and columns.checked == self.conditions
+            and rows in (None, len(columns))
+        ):
+            return columns
         columns = {} if columns is None else columns
         if not hasattr(columns, "keys"):
             raise InputError(
@@ -158,7 +166,8 @@ class Spec:
             raise InputError(f"Every case needs one value of each, but {found}.")
         count = next(iter(lengths.values()), 1)
         return Conditions(
-            {c.name: np.broadcast_to(given.get(c.name, c.default), count) for c in self.conditions}
+            {c.name: np.broadcast_to(given.get(c.name, c.default), count) for c in self.conditions},
+            self.conditions,
         )
 
     def check_designs(self, designs: Any, source: str = "The designs") -> Array:

@@ -13,7 +13,7 @@ import numpy as np
 import platformdirs
 
 from engiopt_flow.arrays import Array
-from engiopt_flow.errors import DamagedFileError, EngioptError, InputError
+from engiopt_flow.errors import DISK_ADVICE, DamagedFileError, EngioptError, InputError
 
 FORMAT = 1
 _PARTIAL = ".partial"
@@ -52,10 +52,7 @@ def _replacing(path: Path) -> Iterator[Path]:
         yield partial
         os.replace(partial, path)
     except OSError as error:
-        raise EngioptError(
-            f"Cannot write {path}: {error.strerror}. Finished work is kept: free some space or "
-            "check the folder's permissions, then repeat the command."
-        ) from error
+        raise EngioptError(f"Cannot write {path}: {error.strerror}. {DISK_ADVICE}") from error
     finally:
         if os.path.lexists(partial):
             partial.unlink()
@@ -96,7 +93,7 @@ def _damaged(path: Path) -> DamagedFileError:
     )
 
 
-def _check_format(path: Path, version: Any) -> None:
+def check_format(path: Path, version: Any) -> None:
     if version > FORMAT:
         raise InputError(
             f"{path} is in format {version}, from a newer release. Upgrade to open it."
@@ -115,7 +112,7 @@ def write_json(path: Path, record: Mapping[str, Any]) -> None:
 def read_json(path: Path) -> dict[str, Any]:
     try:
         record = json.loads(path.read_bytes())
-        _check_format(path, record.pop("format"))
+        check_format(path, record.pop("format"))
     except InputError:
         raise
     except (ValueError, KeyError, TypeError, AttributeError) as error:
@@ -133,7 +130,7 @@ def read_arrays(path: Path, *names: str) -> dict[str, Array]:
     """The named arrays, or all of them."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
-            _check_format(path, archive["format"])
+            check_format(path, archive["format"])
             return {name: archive[name] for name in names or archive.keys() - {"format"}}
     except (InputError, FileNotFoundError, PermissionError, MemoryError):
         raise

@@ -65,7 +65,8 @@ def main(arguments: Sequence[str]) -> None:
     workers = 1 if own.workers is None and own.conditions is None else own.workers
     designer = Designer(own.problem, flags.parse_shape(own.shape), parsed.search, workers)
     with working():
-        from engiopt_flow.designer.output import Batch, write_one
+        from engiopt_flow.designer.batch import Batch
+        from engiopt_flow.designer.output import write_one
 
         if own.conditions is None:
             if own.format:
@@ -83,8 +84,8 @@ def main(arguments: Sequence[str]) -> None:
                 progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
             conditions = spec.parse(vars(parsed.case) | table.columns)
             kinds = [kind.lower().lstrip(".") for kind in own.format] or ["npy"]
-            batch = Batch(own.out[0], own.overwrite)
-            results = batch.run(designer, conditions, table.names, kinds, parsed.geometry)
+            batch = Batch(designer, own.out[0], kinds, parsed.geometry, own.overwrite)
+            results = batch.run(conditions, table.names)
     if own.json:
         print(storage.to_json(results))
         return

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from engiopt_flow import __version__
-from engiopt_flow.errors import EngioptError, InputError, unknown
+from engiopt_flow.errors import EngioptError, InputError, explain, unknown
 
 COMMANDS = {
     "run": "Train a generator, select a checkpoint, and score it on the test pairs.",
@@ -51,6 +51,6 @@ def main(arguments: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 1
     except (EngioptError, OSError) as error:
-        print(f"error: {error}", file=sys.stderr)
+        print(f"error: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     return 0

@@ -22,12 +22,6 @@ class Solid:
     """Whether it joins the load to the supports."""
 
 
-def _densest(score: Array, count: int) -> Array:
-    mask = np.zeros(score.size, bool)
-    mask[np.argsort(-score.ravel(), kind="stable")[:count]] = True
-    return mask.reshape(score.shape)
-
-
 def _bridge_corners(mask: Array, score: Array) -> Array:
     """Fill in wherever two cells meet only at a corner: no solid can be made that way."""
     mask = mask.copy()
@@ -53,9 +47,10 @@ def _working_parts(mask: Array, support: Support | None) -> Array:
 
 def _cut(score: Array, cells: int, support: Support | None) -> tuple[Array, bool]:
     """The largest shape of at most `cells` cells above a threshold, without loose parts."""
+    rank = np.argsort(-score.ravel(), kind="stable").argsort().reshape(score.shape)
 
     def shape(count: int) -> Array:
-        return _bridge_corners(_densest(score, count), score)
+        return _bridge_corners(rank < count, score)
 
     def largest(measure: Callable[[int], Array]) -> Array:
         count = bisect_right(range(score.size + 1), cells, key=lambda n: measure(n).sum())

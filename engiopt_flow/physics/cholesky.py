@@ -12,6 +12,7 @@ import numpy as np
 from numba import njit
 
 from engiopt_flow.arrays import Array
+from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.physics.plan import LEFT, PIVOTS, RIGHT, SIZE, START, Plan
 from engiopt_flow.physics.simd import (
     WIDE,
@@ -147,7 +148,7 @@ def _add_entries(
         store(work, target, less_product(load(work, target, lanes), weight, coefficient))
 
 
-@njit(cache=True, _nrt=False, error_model="numpy")
+@kernel(_nrt=False, error_model="numpy")
 def factorize(
     plan: Plan, offsets: Array, work: Array, coefficients: Array, loads: Array, lanes: Lanes
 ) -> None:
@@ -203,7 +204,7 @@ def factorize(
             first = stop
 
 
-@njit(cache=True, _nrt=False, error_model="numpy")
+@kernel(_nrt=False, error_model="numpy")
 def substitute(
     plan: Plan, offsets: Array, work: Array, known: Array, solution: Array, lanes: Lanes
 ) -> None:

@@ -3,9 +3,9 @@
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
 from engiopt_flow.arrays import Array
+from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.physics.solver import GridSolver, Job
 
 VOID_STIFFNESS = 1e-9
@@ -27,7 +27,7 @@ def element_stiffness() -> Array:
     return matrix
 
 
-@njit(cache=True, fastmath={"contract"})
+@kernel(fastmath={"contract"})
 def _energies(displacement: Array) -> Array:
     """u'Ku of each element, from the five deformation modes, so rigid motion cancels exactly."""
     height, width = displacement.shape[0] - 1, displacement.shape[1] - 1

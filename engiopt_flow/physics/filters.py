@@ -3,16 +3,16 @@
 from functools import lru_cache
 
 import numpy as np
-from numba import njit
 
 from engiopt_flow.arrays import Array
+from engiopt_flow.physics.kernels import kernel
 
 
-@njit(cache=True, fastmath={"contract"})
-def _convolve(image: Array, kernel: Array) -> Array:
+@kernel(fastmath={"contract"})
+def _convolve(image: Array, weights: Array) -> Array:
     """Zero-padded convolution, as one long shifted multiply-add for each tap."""
     height, width = image.shape
-    reach = len(kernel) // 2
+    reach = len(weights) // 2
     stride = width + reach
     padded = np.zeros((height + 2 * reach + 1) * stride + reach)
     for row in range(height):
@@ -20,9 +20,9 @@ def _convolve(image: Array, kernel: Array) -> Array:
         for column in range(width):
             line[column] = image[row, column]
     total = np.zeros(height * stride)
-    for down in range(len(kernel)):
-        for across in range(len(kernel)):
-            weight, shifted = kernel[down, across], padded[down * stride + across :]
+    for down in range(len(weights)):
+        for across in range(len(weights)):
+            weight, shifted = weights[down, across], padded[down * stride + across :]
             if weight > 0:
                 for index in range(len(total)):
                     total[index] += weight * shifted[index]
@@ -69,7 +69,7 @@ _UNSHIFT = 0.95 * 3 ** (1 / _ROOT) * _SHIFT ** (_POWER / _ROOT)
 _SMOOTHING = 1e-4
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def print_layers(design: Array) -> tuple[Array, Array, Array]:
     """What prints from the last row upward, each element's support, and that support's sum."""
     height, width = design.shape
@@ -89,7 +89,7 @@ def print_layers(design: Array) -> tuple[Array, Array, Array]:
     return printed, support, sums
 
 
-@njit(cache=True, error_model="numpy")
+@kernel(error_model="numpy")
 def print_layers_adjoint(design: Array, gradients: Array) -> Array:
     """Carry (k, height, width) gradients back from the printed design to `design`."""
     height, width = design.shape

@@ -8,9 +8,9 @@ from functools import lru_cache
 from itertools import permutations
 
 import numpy as np
-from numba import njit
 
 from engiopt_flow.arrays import Array
+from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.physics.optimality import weighted_sum
 from engiopt_flow.physics.settle import settle
 from engiopt_flow.physics.solver import GridSolver, Job
@@ -26,7 +26,7 @@ _POINT = (0.659027622374092, 0.231933368553031, 0.109039009072877)
 DEGREE_THREE = np.array([(*point, 1 / 6) for point in permutations(_POINT)])
 
 
-@njit(cache=True)
+@kernel()
 def _conductances(density: Array, rule: Array) -> Array:
     """[0, i, j] joins node (i, j) to (i + 1, j), and [1, i, j] joins it to (i, j + 1)."""
     cells = len(density) - 1
@@ -46,7 +46,7 @@ def _conductances(density: Array, rule: Array) -> Array:
     return edges
 
 
-@njit(cache=True)
+@kernel()
 def _gradient(density: Array, temperature: Array, rule: Array) -> tuple[float, Array]:
     """The smoothness penalty, and the gradient of the whole objective."""
     cells = len(density) - 1

@@ -3,16 +3,16 @@
 from collections.abc import Callable
 
 import numpy as np
-from numba import njit
 
 from engiopt_flow.arrays import Array
+from engiopt_flow.physics.kernels import kernel
 
 # Densities below this are zero: their cubes would be denormal, and those are slow.
 _VANISHED = 1e-80
 _EPSILON = float(np.finfo(float).eps)
 
 
-@njit(cache=True)
+@kernel()
 def _clamp(design: Array, wanted: Array, scale: float, move: float) -> Array:
     result = np.empty_like(design)
     current, target, flat = design.ravel(), wanted.ravel(), result.ravel()
@@ -23,7 +23,7 @@ def _clamp(design: Array, wanted: Array, scale: float, move: float) -> Array:
     return result
 
 
-@njit(cache=True, fastmath={"reassoc", "contract"})
+@kernel(fastmath={"reassoc", "contract"})
 def weighted_sum(weights: Array, design: Array) -> float:
     """A dot product that, unlike BLAS's, does not change with the number of threads."""
     total = 0.0

@@ -123,6 +123,8 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
     for folder in find_runs(root):
         try:
             run = storage.read_json(folder.record_file)
+            finished = folder.selection_file.exists()
+            winner = finished and storage.read_json(folder.selection_file)["winner"]
             found = [
                 Entry(folder, run, place, place.record(), recover(place.timing_file))
                 for place in folder.evaluations()
@@ -130,9 +132,8 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
         except DamagedFileError as error:
             skipped.append(str(error))
             continue
-        winner = (recover(folder.selection_file) or {}).get("winner") or {}
         # A run that was trained again may still hold evaluations of its earlier weights.
-        found = [e for e in found if e.record["weights"] in (None, winner.get("digest"))]
+        found = [e for e in found if e.record["weights"] in (None, winner and winner["digest"])]
         entries += found
         if not found:
             skipped.append(f"{folder.path} is not finished. Repeat its command to resume it.")

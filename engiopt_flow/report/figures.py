@@ -130,7 +130,7 @@ def training_curves(section: Section) -> bytes | None:
     for index, series in enumerate(_models(section)):
         for position, entry in enumerate(series.entries.values()):
             try:
-                lines = entry.folder.history_file.read_text().splitlines()
+                lines = entry.folder.history_file.read_bytes().splitlines()
                 epochs = [json.loads(line) for line in lines]
             except (FileNotFoundError, ValueError):
                 continue

@@ -1,6 +1,8 @@
 """Statistics over seeds."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import stats
@@ -11,13 +13,13 @@ RESAMPLES = 5000
 MIN_SEEDS = 3
 
 
-def is_median(metric: str) -> bool:
+def _statistic(metric: str) -> Callable[..., Any]:
     """The paper summarizes COG by the median over seeds, and all else by the mean."""
-    return metric.startswith("cog")
+    return np.median if metric.startswith("cog") else np.mean
 
 
 def centre(values: Array, metric: str) -> float:
-    return float(np.median(values) if is_median(metric) else np.mean(values))
+    return float(_statistic(metric)(values))
 
 
 def deviation(values: Array) -> float:
@@ -31,9 +33,9 @@ def interval(values: Array, metric: str) -> tuple[float, float]:
     """The 95% percentile bootstrap interval of the centre, or NaN with too few seeds."""
     if len(values) < MIN_SEEDS or not np.isfinite(values).all():
         return np.nan, np.nan
-    samples = np.random.default_rng(0).choice(values, (RESAMPLES, len(values)))
-    centres = np.median(samples, axis=1) if is_median(metric) else samples.mean(axis=1)
-    low, high = np.quantile(centres, [0.025, 0.975])
+    low, high = stats.bootstrap(
+        [values], _statistic(metric), n_resamples=RESAMPLES, method="percentile", rng=0
+    ).confidence_interval
     return float(low), float(high)
 
 

@@ -24,7 +24,7 @@ def recover(path: Path) -> Record | None:
     except FileNotFoundError:
         return None
     except DamagedFileError:
-        progress.log.warning("%s was damaged. Making it again.", path)
+        progress.log.warning("Ignoring the damaged %s.", path)
         return None
 
 

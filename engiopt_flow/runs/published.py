@@ -19,7 +19,7 @@ MAIN_SAMPLING: dict[str, dict[str, Any]] = {
 
 @cache
 def _table() -> dict[tuple[str, ...], dict[str, tuple[float, float]]]:
-    with Path(__file__).with_suffix(".csv").open(newline="") as file:
+    with Path(__file__).with_suffix(".csv").open(newline="", encoding="utf-8") as file:
         return {
             tuple(row[key] for key in _KEY): {
                 name: (float(row[name]), float(row[f"{name}_deviation"]))

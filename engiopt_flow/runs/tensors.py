@@ -74,4 +74,6 @@ def read_state(path: Path) -> dict[str, Any] | None:
     if not whole:
         progress.log.warning("%s was damaged. Training again from the start.", path)
         return None
-    return parse_state(path.read_bytes())
+    state = parse_state(path.read_bytes())
+    storage.check_format(path, state["format"])
+    return state

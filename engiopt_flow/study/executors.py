@@ -51,45 +51,39 @@ def run_locally(jobs: Sequence[Job], out: Path, cores: int, timing: bool = False
             while waiting and free:
                 job, slot = waiting.pop(), free.pop()
                 log = out / "logs" / f"{slug(str(job))}-{fingerprint(job.arguments)}.log"
-                workers = int(slot[THREAD_VARIABLES[0]])
-                request = {"job": vars(job), "out": str(out), "workers": workers, "timing": timing}
-                with log.open("ab") as file:
-                    # -P, so that a folder called like one of our imports is not imported.
-                    command = [
-                        sys.executable,
-                        "-P",
-                        "-m",
-                        "engiopt_flow.study.job",
-                        str(os.getpid()),
-                    ]
-                    process = subprocess.Popen(
-                        command,
-                        stdin=subprocess.PIPE,
-                        stdout=file,
-                        stderr=file,
-                        env=os.environ | slot,
-                    )
-                running[process] = job, slot, log
-                assert process.stdin is not None
-                with process.stdin:
-                    process.stdin.write(json.dumps(request, default=str).encode())
+                running[_start(job, out, timing, slot, log)] = job, slot, log
             time.sleep(0.1)
             for process in [process for process in running if process.poll() is not None]:
                 job, slot, log = running.pop(process)
                 free.append(slot)
-                yield job, _failure(process.returncode, log)
+                yield job, _failure(process, log)
     finally:
         for process in running:
             process.kill()
-            process.wait()
+            process.communicate()
 
 
-def _failure(status: int, log: Path) -> str | None:
-    if status == 0:
+def _start(
+    job: Job, out: Path, timing: bool, slot: dict[str, str], log: Path
+) -> subprocess.Popen[bytes]:
+    workers = int(slot[THREAD_VARIABLES[0]])
+    request = {"job": vars(job), "out": str(out), "workers": workers, "timing": timing}
+    # -P, so that a folder called like one of our imports is not imported.
+    command = [sys.executable, "-P", "-m", "engiopt_flow.study.job", str(os.getpid())]
+    with log.open("ab") as file:
+        return subprocess.Popen(
+            [*command, json.dumps(request, default=str)],
+            stdout=subprocess.PIPE,
+            stderr=file,
+            env=os.environ | slot,
+        )
+
+
+def _failure(process: subprocess.Popen[bytes], log: Path) -> str | None:
+    reason = process.communicate()[0].decode(errors="replace")
+    if process.returncode == 0:
         return None
-    lines = log.read_text(errors="replace").strip().splitlines()
-    reason = lines[-1] if status > 0 and lines else f"Its process was ended (status {status})."
-    return f"{reason} Log: {log}"
+    return f"{reason or f'Its process was ended (status {process.returncode}).'} Log: {log}"
 
 
 class _Requeued:

@@ -1,15 +1,18 @@
-"""The work of one job. Run as a module, it takes that work as JSON on stdin."""
+"""The work of one job. Run as a module, it takes its parent's id and the work as JSON."""
 
 import json
 import logging
+import os
 import sys
 from functools import partial
 from typing import Any
 
 from engiopt_flow import storage
-from engiopt_flow.errors import EngioptError
+from engiopt_flow.errors import explain
 from engiopt_flow.study.file import Job
 from engiopt_flow.workers import follow_parent
+
+_PIPE_BYTES = 2000  # fits any system's pipe, which is read only after the job has ended
 
 
 def perform(job: Job, out: str, workers: int | None, timing: bool) -> None:
@@ -45,11 +48,15 @@ def perform(job: Job, out: str, workers: int | None, timing: bool) -> None:
 
 def main() -> None:
     follow_parent(int(sys.argv[1]))
-    request: dict[str, Any] = json.load(sys.stdin)
-    try:
-        perform(Job(**request.pop("job")), **request)
-    except EngioptError as error:
-        sys.exit(" ".join(str(error).split()))
+    request: dict[str, Any] = json.loads(sys.argv[2])
+    # Only the reason for a failure goes to stdout: a log on a full disk could not hold it.
+    with os.fdopen(os.dup(1), "wb") as reason:
+        os.dup2(2, 1)
+        try:
+            perform(Job(**request.pop("job")), **request)
+        except Exception as error:
+            reason.write(" ".join(explain(error).split()).encode(errors="replace")[:_PIPE_BYTES])
+            raise
 
 
 if __name__ == "__main__":

@@ -152,3 +152,15 @@ def test_without_a_network_the_hub_fails_and_no_other_source_is_used(task, engio
     status, _, error = engiopt("run", "--generator", "nearest", "--data", "hub", "--shape", "10x20")
     assert (status, "--data local" in error) == (1, True)
     assert not Path("runs").exists()
+
+
+def test_a_truncated_import_is_named_and_importing_again_repairs_it(engiopt, empty_cache):
+    np.savez("mine.npz", **user_columns())
+    importing = ("data", "import", "mine.npz", "--shape", "10x20", "--json")
+    showing = ("data", "info", "--data", "mine", "--shape", "10x20", "--json")
+    whole = engiopt(*importing)[1]
+    [stored] = empty_cache.rglob("mine.npz")
+    stored.write_bytes(stored.read_bytes()[:5000])
+    status, _, errors = engiopt(*showing)
+    assert (status, "Repeat its `engiopt data import`" in errors) == (1, True)
+    assert engiopt(*importing)[1] == engiopt(*showing)[1] == whole

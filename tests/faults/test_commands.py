@@ -6,6 +6,7 @@
 import json
 import os
 import random
+import re
 import shutil
 import signal
 import subprocess
@@ -138,7 +139,7 @@ def test_stops_at_random_moments_lose_nothing(job, engiopt, request):
         wait_for(lambda: not family(), 20)  # noqa: B023  (it is called at once)
         errors = Path("errors.txt").read_text()
         print(f"{stop}: status {status}, {len(job.files())} of {len(whole)} results")
-        if stop != "kill" and status and job.numbers() != whole:
+        if stop in ("ctrl-c", "worker") and status and job.numbers() != whole:
             assert status == 1, (stop, errors)
             assert "repeat" in errors.lower() and "Traceback" not in errors, (stop, errors)
         finished = {file: file.stat().st_mtime_ns for file in job.files()}
@@ -163,3 +164,25 @@ def test_a_full_disk_is_named_and_loses_nothing(job, engiopt):
     assert not list(Path("work").rglob("*.partial"))
     assert engiopt(*job.arguments)[0] == 0
     assert job.numbers() == whole
+
+
+@pytest.mark.parametrize("job", ["study", "build", "design"], indirect=True)
+def test_each_kind_of_truncated_file_is_made_again_or_named(job, engiopt):
+    if job is JOBS["study"]:
+        Path("study.toml").write_text(STUDY.replace('"cfm", ', "").replace("false", "true"))
+    assert engiopt(*job.arguments)[0] == 0
+    whole = job.numbers()
+    files = sorted(f for f in Path("work").rglob("*") if f.is_file() and f.stat().st_size)
+    kinds = {re.sub(r"\d", "", file.name): file for file in files if file.suffix != ".log"}
+    # A run's own files have their test in test_runs.py.
+    wanted = ["timing.json"] if job is JOBS["study"] else kinds
+    for file in (kinds[kind] for kind in wanted):
+        size = file.stat().st_size
+        os.truncate(file, size // 2)
+        status, _, errors = engiopt(*job.arguments)
+        if job is JOBS["design"]:
+            # It cannot tell damage from an edit, so it asks.
+            assert (status, "--overwrite" in errors) == (2, True), file
+            status = engiopt(*job.arguments, "--overwrite")[0]
+        assert (status, job.numbers()) == (0, whole), file
+        assert file.stat().st_size > 0.8 * size, file

@@ -1,6 +1,7 @@
 """Kills, damaged files and full disks: nothing finished is lost, and no number changes."""
 
 import os
+import runpy
 import shutil
 import signal
 import subprocess
@@ -103,23 +104,36 @@ def test_a_damaged_resume_file_restarts_training(smoke, monkeypatch):
     assert smoke().rows == whole.rows
 
 
-@posix
-def test_a_full_disk_is_named_and_loses_nothing(smoke):
-    import resource
+def test_a_report_names_each_truncated_file_and_never_drops_a_row_silently(smoke, engiopt):
+    smoke("nearest")
+    whole = smoke()
+    beside_picture = [whole.picture.with_name(name) for name in ("metrics.json", "cases.npz")]
+    for file in [whole.run_dir / "run.json", whole.run_dir / "selection.json", *beside_picture]:
+        content = file.read_bytes()
+        file.write_bytes(content[: len(content) // 2])
+        errors = engiopt("report", "runs")[2]
+        assert f"{file} is damaged. Repeat the command" in errors
+        file.write_bytes(content)
 
-    whole = smoke(out="whole")
-    full = command(
-        "run",
-        *TINY_FLAGS,
-        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000,) * 2),
+
+def test_a_damaged_or_unwritable_cache_of_kernels_changes_nothing():
+    Path("twice.py").write_text(
+        "from engiopt_flow.physics.kernels import kernel\n"
+        "@kernel()\ndef twice(x):\n    return 2 * x\n"
     )
-    assert (full.returncode, "free some space" in full.stderr, "Traceback" in full.stderr) == (
-        1,
-        True,
-        False,
-    )
-    assert not list(Path("runs").rglob("*.partial"))
-    assert smoke().rows == whole.rows
+
+    def loaded_from_cache():
+        twice = runpy.run_path("twice.py", run_name="__main__")["twice"]
+        assert (twice(21), twice(0.25)) == (42, 0.5)
+        return len(twice.stats.cache_hits)
+
+    assert [loaded_from_cache(), loaded_from_cache()] == [0, 2]
+    first, second = Path("__pycache__").glob("twice-*")
+    first.write_bytes(first.read_bytes()[:-100])
+    assert [loaded_from_cache(), loaded_from_cache()] == [1, 2]
+    second.unlink()
+    second.mkdir()
+    assert [loaded_from_cache(), loaded_from_cache()] == [1, 1]
 
 
 def test_an_unwritable_folder_is_named_before_any_work(smoke, monkeypatch):
@@ -138,6 +152,16 @@ def test_a_newer_format_is_refused_and_not_replaced(smoke):
     with pytest.raises(ef.InputError, match="newer release"):
         smoke("nearest")
     assert file.read_text() == '{"format": 99}'
+
+
+def test_a_resume_file_of_a_newer_format_is_refused():
+    import torch
+
+    from engiopt_flow.runs.tensors import read_state
+
+    torch.save({"format": 99}, "resume.pt")
+    with pytest.raises(ef.InputError, match="newer release"):
+        read_state(Path("resume.pt"))
 
 
 def test_files_of_format_1_still_open(monkeypatch, engiopt):

@@ -185,3 +185,15 @@ def test_polish_meets_the_volume_and_removes_the_blur():
 def test_impossible_grids_are_refused(shape):
     with pytest.raises(ef.InputError, match=r"limit|whole numbers"):
         beams(shape)
+
+
+def test_conditions_are_parsed_once_and_only_for_the_spec_that_parsed_them():
+    spec = ef.load_task("beams2d").spec
+    some = spec.parse({"volfrac": [0.2, 0.3, 0.9]}).take(slice(1, 3))
+    assert spec.parse(some) is some
+    with pytest.raises(ef.InputError, match="designs has 3"):
+        spec.parse(some, rows=3)
+    with pytest.raises(ef.InputError, match="volfrac must be"):
+        spec.parse(ef.Conditions({**some, "volfrac": [0.3, 2.0]}))
+    with pytest.raises(ef.InputError, match="Unknown condition"):
+        ef.load_task("heatconduction2d").spec.parse(some)

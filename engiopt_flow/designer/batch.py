@@ -1,0 +1,132 @@
+"""A resumable folder of designs. A file that is not ours is never replaced unasked."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from engiopt_flow import progress, storage
+from engiopt_flow.designer.design import Designer
+from engiopt_flow.designer.export import Geometry
+from engiopt_flow.designer.output import check_formats, finish_all
+from engiopt_flow.errors import InputError
+from engiopt_flow.runs.folder import Record, recover
+from engiopt_flow.runs.rows import csv_text
+from engiopt_flow.spec import Conditions
+
+
+class Batch:
+    """A folder of designs. Hidden records say which files are ours, and what made them."""
+
+    def __init__(
+        self,
+        designer: Designer,
+        folder: Path,
+        kinds: Sequence[str],
+        geometry: Geometry,
+        overwrite: bool,
+    ) -> None:
+        check_formats(designer.task, kinds, geometry)
+        self._designer, self._kinds, self._geometry = designer, kinds, geometry
+        self._folder, self._overwrite = folder, overwrite
+        self._records = folder / ".engiopt"
+
+    def run(self, conditions: Conditions, names: Sequence[str]) -> list[Record]:
+        """Design the cases that are not finished, and write results.csv."""
+        labels = [re.sub(r"[^\w.-]+", "_", name)[:40] or "case" for name in names]
+        stems = [f"{number:04d}-{label}" for number, label in enumerate(labels, 1)]
+        storage.make_folder(self._folder, "--out")
+        storage.make_folder(self._records, "--out")
+        with storage.exclusive(self._records, self._folder):
+            storage.remove_partial_files(self._folder)
+            self._guard_table(stems)
+            self._design_missing(conditions, stems)
+            results = [
+                {"name": name, **self._record(stem)["result"], "files": self._files(stem)}
+                for name, stem in zip(names, stems, strict=True)
+            ]
+            self._write("results", {"cases": stems}, {"results.csv": _results_table(results)})
+        return [r | {"files": [str(self._folder / f) for f in r["files"]]} for r in results]
+
+    def _design_missing(self, conditions: Conditions, stems: list[str]) -> None:
+        designer = self._designer
+        settings = {**designer.settings(), **vars(self._geometry)}
+        requests = [{**settings, "conditions": row} for row in conditions.rows()]
+        todo = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
+        with progress.stage("Designing", len(stems), len(stems) - len(todo)) as advance:
+            for first in range(0, len(todo), designer.batch_size):
+                cases = todo[first : first + designer.batch_size]
+                with progress.shown_by(progress.silent):
+                    designs = designer.design(conditions.take(np.array(cases)))
+                finished = finish_all(designer.task, designs, self._kinds, self._geometry)
+                for index, (result, contents) in finished:
+                    stem, request = stems[cases[index]], requests[cases[index]]
+                    files = {f"{stem}.{kind}": content for kind, content in contents.items()}
+                    record = {"request": request, "result": result, "files": list(files)}
+                    self._write(stem, record, files)
+                    advance(1)
+
+    def _guard_table(self, stems: list[str]) -> None:
+        """A table may grow, but never lose the rows of another batch."""
+        table = self._record("results")
+        grows = set(table.get("cases", [])) <= set(stems)
+        if not (grows and self._is_ours("results.csv", table)):
+            self._refuse_replacing(["results.csv"])
+
+    def _is_due(self, stem: str, request: Record) -> bool:
+        record, files = self._record(stem), self._files(stem)
+        foreign = [file for file in files if not self._is_ours(file, record)]
+        same = record.get("request", request) == request
+        # A design made for other settings is the user's result too.
+        self._refuse_replacing(foreign if same else [*foreign, *record["digests"]])
+        return bool(foreign) or not same or not set(files) <= set(record.get("files", []))
+
+    def _refuse_replacing(self, files: Sequence[str]) -> None:
+        for path in [] if self._overwrite else [self._folder / file for file in files]:
+            if path.exists():
+                raise InputError(
+                    f"{path} exists, and is not what this command wrote: it was edited, damaged or "
+                    "made for other settings. Choose another --out, or add --overwrite, which "
+                    "remakes only such files."
+                )
+
+    def _files(self, stem: str) -> list[str]:
+        return [f"{stem}.{kind}" for kind in self._kinds]
+
+    def _record(self, stem: str) -> Record:
+        return recover(self._records / f"{stem}.json") or {"digests": {}}
+
+    def _is_ours(self, file: str, record: Record) -> bool:
+        path, digests = self._folder / file, record["digests"].get(file, [])
+        return path.exists() and storage.checksum(path.read_bytes()) in digests
+
+    def _write(self, stem: str, record: Record, contents: Mapping[str, bytes]) -> None:
+        """Claim the files first and vouch for them last, so that a kill between is harmless."""
+        earlier = self._record(stem)
+        # Files made for other settings are from now on only the user's.
+        same = earlier.get("request", record.get("request")) == record.get("request")
+        digests = earlier["digests"] if same else {}
+        new = {file: [storage.checksum(content)] for file, content in contents.items()}
+        claimed = {file: [*digests.get(file, []), *new[file]] for file in new}
+        storage.write_json(self._records / f"{stem}.json", {"digests": digests | claimed})
+        for file, content in contents.items():
+            storage.write_bytes(self._folder / file, content)
+        storage.write_json(self._records / f"{stem}.json", {**record, "digests": digests | new})
+
+
+def _results_table(results: Sequence[Record]) -> bytes:
+    rows: list[dict[str, Any]] = []
+    for result in results:
+        row = {"name": result["name"], **result["conditions"], "objective": result["objective"]}
+        # One task has a condition that is also called volume.
+        row |= {"design_volume": result["volume"], "iterations": result["iterations"]}
+        row["seconds"] = round(result["seconds"], 4)
+        for group in ("solid", "cold"):
+            row |= {f"{group}_{name}": value for name, value in result.get(group, {}).items()}
+        rows.append(row | {"files": " ".join(result["files"]), "notes": " ".join(result["notes"])})
+    headings = list(dict.fromkeys(name for row in rows for name in row))
+    return csv_text(
+        [headings, *([row.get(name, "") for name in headings] for row in rows)]
+    ).encode()
