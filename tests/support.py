@@ -1,5 +1,6 @@
 """What several test modules need."""
 
+import signal
 import subprocess
 import sys
 import time
@@ -38,6 +39,11 @@ def command(*arguments, **options):
     """The command, in a process of its own."""
     arguments = [*COMMAND, *map(str, arguments)]
     return subprocess.run(arguments, capture_output=True, text=True, timeout=300, **options)
+
+
+def hear_ctrl_c():
+    """A `preexec_fn`. Tests that run in the background would pass on an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def wait_for(condition, seconds=180):

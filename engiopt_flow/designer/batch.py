@@ -1,7 +1,7 @@
 """A resumable folder of designs. A file that is not ours is never replaced unasked."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -41,8 +41,16 @@ class Batch:
         storage.make_folder(self._records, "--out")
         with storage.exclusive(self._records, self._folder):
             storage.remove_partial_files(self._folder)
+            settings = {**self._designer.settings(), **vars(self._geometry)}
+            requests = [{**settings, "conditions": row} for row in conditions.rows()]
+            due = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
             self._guard_table(stems)
-            self._design_missing(conditions, stems)
+            with progress.stage("Designing", len(stems), len(stems) - len(due)) as advance:
+                for case, result, contents in self._design(conditions, due):
+                    files = {f"{stems[case]}.{kind}": data for kind, data in contents.items()}
+                    record = {"request": requests[case], "result": result, "files": list(files)}
+                    self._write(stems[case], record, files)
+                    advance(1)
             results = [
                 {"name": name, **self._record(stem)["result"], "files": self._files(stem)}
                 for name, stem in zip(names, stems, strict=True)
@@ -50,23 +58,16 @@ class Batch:
             self._write("results", {"cases": stems}, {"results.csv": _results_table(results)})
         return [r | {"files": [str(self._folder / f) for f in r["files"]]} for r in results]
 
-    def _design_missing(self, conditions: Conditions, stems: list[str]) -> None:
+    def _design(
+        self, conditions: Conditions, due: list[int]
+    ) -> Iterator[tuple[int, Record, dict[str, bytes]]]:
         designer = self._designer
-        settings = {**designer.settings(), **vars(self._geometry)}
-        requests = [{**settings, "conditions": row} for row in conditions.rows()]
-        todo = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
-        with progress.stage("Designing", len(stems), len(stems) - len(todo)) as advance:
-            for first in range(0, len(todo), designer.batch_size):
-                cases = todo[first : first + designer.batch_size]
-                with progress.shown_by(progress.silent):
-                    designs = designer.design(conditions.take(np.array(cases)))
-                finished = finish_all(designer.task, designs, self._kinds, self._geometry)
-                for index, (result, contents) in finished:
-                    stem, request = stems[cases[index]], requests[cases[index]]
-                    files = {f"{stem}.{kind}": content for kind, content in contents.items()}
-                    record = {"request": request, "result": result, "files": list(files)}
-                    self._write(stem, record, files)
-                    advance(1)
+        for first in range(0, len(due), designer.batch_size):
+            cases = due[first : first + designer.batch_size]
+            with progress.shown_by(progress.silent):
+                designs = designer.design(conditions.take(np.array(cases)))
+            for index, finished in finish_all(designer.task, designs, self._kinds, self._geometry):
+                yield cases[index], *finished
 
     def _guard_table(self, stems: list[str]) -> None:
         """A table may grow, but never lose the rows of another batch."""

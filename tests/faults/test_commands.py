@@ -19,7 +19,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import COMMAND, command, wait_for
+from support import COMMAND, command, hear_ctrl_c, wait_for
 
 pytestmark = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
@@ -92,6 +92,7 @@ def start(job):
             stderr=errors,
             env=os.environ | {"TEST_MARK": mark},
             start_new_session=True,
+            preexec_fn=hear_ctrl_c,
         )
     wait_for(lambda: Path("work").exists() or process.poll() is not None)
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import psutil
 import pytest
-from support import COMMAND, DATA, SHAPE, TINY_FLAGS, command, wait_for
+from support import COMMAND, DATA, SHAPE, TINY_FLAGS, command, hear_ctrl_c, wait_for
 
 import engiopt_flow as ef
 from engiopt_flow import storage
@@ -51,7 +51,13 @@ def test_a_real_kill_leaves_no_process_and_changes_no_number(smoke, stop, after)
     settings = {"epochs": 40, "check_every": 5, "max_iter": 100, "pairs": 12}
     flags = [part for k, v in settings.items() for part in (f"--{k.replace('_', '-')}", str(v))]
     arguments = [*COMMAND, "run", *TINY_FLAGS, *flags, "--workers", "2"]
-    process = psutil.Popen(arguments, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+    process = psutil.Popen(
+        arguments,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.PIPE,
+        text=True,
+        preexec_fn=hear_ctrl_c,
+    )
     wait_for(lambda: any(Path().rglob(after)))
     children = process.children(recursive=True)
     process.send_signal(getattr(signal, stop))
