@@ -13,7 +13,9 @@ _PAIR_SEED_OFFSETS = {"val": 123, "test": 0}
 
 @dataclass(frozen=True)
 class Protocol:
-    """Training, selection and evaluation. The defaults are the paper's."""
+    """Training, selection and evaluation."""
+
+    # These values are the paper's. Other presets override them.
 
     epochs: int = 500
     """The most epochs to train."""

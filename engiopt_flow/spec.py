@@ -1,6 +1,7 @@
 """What a problem's designs and conditions look like, and the containers that hold them."""
 
-from collections.abc import Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -183,6 +184,8 @@ class Spec:
                 hint = " Pass a single design as design[None]."
             elif array.shape[:0:-1] == self.shape:
                 hint = " They look transposed: swap the last two axes."
+            elif array.shape[1:] == (np.prod(self.shape),):
+                hint = " They look flattened: reshape them, in the order they were flattened in."
             expected = ", ".join(map(str, ("n", *self.shape)))
             raise InputError(
                 f"{source} have shape {array.shape}, but {self.name} needs ({expected}).{hint}"
@@ -193,6 +196,18 @@ class Spec:
                     f"{source} hold NaN or infinity in case {case}. Every density must be finite."
                 )
         return array
+
+
+def parse_shape(text: str | None) -> tuple[int, ...] | None:
+    if text is None:
+        return None
+    if not re.fullmatch(r"\d{1,9}([x×]\d{1,9})*", text.lower()):
+        raise InputError(f"A shape is rows x columns, such as 100x200, not {text!r}.")
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def shape_text(shape: Iterable[int]) -> str:
+    return "x".join(map(str, shape))
 
 
 def _parse_column(condition: Condition, values: Any) -> Array:

@@ -145,7 +145,8 @@ class Task(ABC):
             if design.min() < low - 1e-6 or design.max() > high + self.overshoot(row) + 1e-6:
                 raise InputError(
                     f"{source} run from {design.min():g} to {design.max():g} in case {case}. "
-                    f"Densities must lie in [{low:g}, {high:g}]: clip them first."
+                    f"Densities must lie in [{low:g}, {high:g}]: rescale them if they have another "
+                    "scale, such as 0 to 255, and else clip them."
                 )
         return designs, parsed
 

@@ -1,5 +1,6 @@
 """engiopt data"""
 
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -18,6 +19,7 @@ from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
 from engiopt_flow.errors import InputError, require_at_least, unknown
 from engiopt_flow.registry import load_task
+from engiopt_flow.spec import parse_shape, shape_text
 from engiopt_flow.task import SPLITS
 
 
@@ -75,7 +77,7 @@ def main(arguments: Sequence[str]) -> None:
     parsed = flags.parse(f"data {action}", rest, _ACTIONS[action], common=Common())
     own, common = parsed.main, parsed.common
     workers = own.workers if action == "build" else 1
-    task = load_task(common.problem, flags.parse_shape(common.shape), workers=workers)
+    task = load_task(common.problem, parse_shape(common.shape), workers=workers)
     with working():
         dataset: Dataset
         if action == "import":
@@ -98,12 +100,13 @@ def main(arguments: Sequence[str]) -> None:
         facts = {"problem": task.name, "data": dataset.source, "note": dataset.note, "place": place}
         print(storage.to_json(facts | {"splits": splits, "imports": imports}))
         return
-    print(f"{task.name}, {'x'.join(map(str, task.shape))}: {dataset.note}")
+    print(f"{task.name}, {shape_text(task.shape)}: {dataset.note}")
     rows = [
         [split, *(str(value or 0) for value in found.values())] for split, found in splits.items()
     ]
     print_table(["split", "rows", "ready", "digest of ready rows"], rows)
-    print(f"Cache: {place}" if local else f"Use it with: --problem {task.name} --data {place}")
+    use = f"--problem {task.name} --shape {shape_text(task.shape)} --data {shlex.quote(place)}"
+    print(f"Cache: {place}" if local else f"Use it with: {use}")
     if local and imports:
         print(f"Imports, for --data: {', '.join(imports)}")
 

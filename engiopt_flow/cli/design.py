@@ -17,7 +17,7 @@ from engiopt_flow.designer.table import read_table
 from engiopt_flow.errors import InputError
 from engiopt_flow.runs.folder import Record
 from engiopt_flow.runs.rows import number
-from engiopt_flow.spec import Spec
+from engiopt_flow.spec import Spec, parse_shape, shape_text
 
 _SHOWN_CASES = 20
 
@@ -35,7 +35,7 @@ class Design:
     format: tuple[str, ...] = ()
     """With --conditions, the files for each case: npy (the default), png, svg, stl."""
     shape: str | None = None
-    """The grid, as rows x columns, such as 100x200. rmin counts its elements."""
+    """Rows x columns, such as 100x200. None takes the model's grid. rmin counts its elements."""
     workers: int | None = None
     """Processes. None takes all cores for a CSV, and one otherwise."""
     overwrite: bool = False
@@ -63,7 +63,7 @@ def main(arguments: Sequence[str]) -> None:
     parsed = flags.parse("design", arguments, Design, **groups)
     own: Design = parsed.main
     workers = 1 if own.workers is None and own.conditions is None else own.workers
-    designer = Designer(own.problem, flags.parse_shape(own.shape), parsed.search, workers)
+    designer = Designer(own.problem, parse_shape(own.shape), parsed.search, workers)
     with working():
         from engiopt_flow.designer.batch import Batch
         from engiopt_flow.designer.output import write_one
@@ -76,8 +76,8 @@ def main(arguments: Sequence[str]) -> None:
         else:
             if len(own.out) != 1:
                 raise InputError("--conditions needs one folder to write to: add --out FOLDER.")
-            table = read_table(own.conditions, spec)
             named = {spec.spellings[n].name for n in flags.typed(arguments) & spec.spellings.keys()}
+            table = read_table(own.conditions, spec, named)
             for name in named & table.columns.keys():
                 raise InputError(f"{name} is both a flag and a column. Remove one.")
             if table.ignored:
@@ -89,6 +89,7 @@ def main(arguments: Sequence[str]) -> None:
     if own.json:
         print(storage.to_json(results))
         return
+    print(f"{spec.name}, {shape_text(designer.task.shape)}")
     _print(results, spec)
     if own.conditions is not None:
         print(f"Wrote {len(results)} designs and their table: {own.out[0] / 'results.csv'}")
@@ -99,7 +100,9 @@ def main(arguments: Sequence[str]) -> None:
 
 
 def _print(results: list[Record], spec: Spec) -> None:
+    named = any(result.get("name") for result in results)
     header = [
+        *["name"] * named,
         *(name.split("_")[0] for name in spec.names),
         "objective",
         "volume",
@@ -109,13 +112,14 @@ def _print(results: list[Record], spec: Spec) -> None:
     header += ["solid's\nobjective", "joined"] * ("solid" in results[0])
     rows = []
     for result in results[:_SHOWN_CASES]:
-        row = [f"{value:g}" for value in result["conditions"].values()]
+        row = [result["name"]] if named else []
+        row += [f"{value:g}" for value in result["conditions"].values()]
         row += [f"{result['objective']:.5g}", f"{result['volume']:.4f}"]
         row += [str(result["iterations"]), number(result["seconds"])]
         if solid := result.get("solid"):
             row += [f"{solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
-        rows.append(row[: len(header)])
-    print_table(header, rows, left=0)
+        rows.append(row)
+    print_table(header, rows, left=int(named))
     if len(results) > _SHOWN_CASES:
         print(f"... and {len(results) - _SHOWN_CASES} more.")
     if "cold" in results[0]:

@@ -12,6 +12,7 @@ from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
 from engiopt_flow.cli.run import Run, Scoring, generator_groups
 from engiopt_flow.harness import settings
+from engiopt_flow.spec import parse_shape
 
 
 @dataclass(frozen=True)
@@ -63,7 +64,7 @@ def main(arguments: Sequence[str]) -> None:
     given = flags.given(parsed, arguments, "main", "scoring", *groups)
     given.pop("json", None)
     if "shape" in given:
-        given["shape"] = flags.parse_shape(given["shape"])
+        given["shape"] = parse_shape(given["shape"])
     with working():
         from engiopt_flow.harness.run import evaluate
 

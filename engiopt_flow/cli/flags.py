@@ -2,13 +2,10 @@
 
 import argparse
 import dataclasses
-import re
 from collections.abc import Sequence
 from typing import Annotated, Any
 
 import tyro
-
-from engiopt_flow.errors import InputError
 
 
 def peek(arguments: Sequence[str], **defaults: Any) -> argparse.Namespace:
@@ -50,11 +47,3 @@ def given(parsed: Any, arguments: Sequence[str], *groups: str) -> dict[str, Any]
         for name, value in vars(getattr(parsed, group)).items()
         if name in names or f"no_{name}" in names
     }
-
-
-def parse_shape(text: str | None) -> tuple[int, ...] | None:
-    if text is None:
-        return None
-    if not re.fullmatch(r"\d{1,9}([x×]\d{1,9})*", text.lower()):
-        raise InputError(f"--shape is rows x columns, such as 100x200, not {text!r}.")
-    return tuple(map(int, re.findall(r"\d+", text)))

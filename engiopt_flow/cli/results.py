@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 from engiopt_flow import storage
 from engiopt_flow.cli.display import print_table
 from engiopt_flow.metrics import METRICS
-from engiopt_flow.runs.published import published_result
+from engiopt_flow.runs.published import departures, published_result
 from engiopt_flow.runs.rows import OVERWEIGHT_SHARE, ROWS, number
 
 if TYPE_CHECKING:
@@ -21,7 +21,7 @@ def print_result(result: "Result", as_json: bool) -> None:
         return
     record, settings = result.record, result.record["settings"]
     name, winner = settings["generator"], result.selection["winner"]
-    facts = [f"preset {record['preset']}", f"seed {record['seed']}"]
+    facts = [*departures(record), f"preset {record['preset']}", f"seed {record['seed']}"]
     if "backbone" in settings["options"]:
         facts.append(f"{settings['options']['backbone']} backbone")
     if "solver" in result.sampling:
@@ -52,7 +52,7 @@ def print_result(result: "Result", as_json: bool) -> None:
                 f"{label}: {metrics['overweight']:.0%} of starts have excess material, "
                 "which can flatter COG."
             )
-    if paper := published_result(settings["problem"], name):
+    if not departures(record) and (paper := published_result(settings["problem"], name)):
         cells = [number(paper[m][0]) if m in paper else "" for m in METRICS]
         lines.append([f"paper's {name} (published)", *cells])
     print_table(_HEADER, lines)

@@ -9,7 +9,8 @@ from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
 from engiopt_flow.harness import settings
-from engiopt_flow.protocol import PRESETS, Protocol
+from engiopt_flow.protocol import Protocol
+from engiopt_flow.spec import parse_shape
 
 
 @dataclass(frozen=True)
@@ -60,12 +61,13 @@ def main(arguments: Sequence[str]) -> None:
     early = flags.peek(arguments, generator=None, problem=Run.problem, preset=Run.preset)
     if early.generator is None and {"-h", "--help"} & set(arguments):
         # Importing a generator would load torch.
-        groups = {"protocol": Protocol(**PRESETS["quick"])}
+        values = settings.task_preset(registry.task_class(early.problem), early.preset)
+        groups = {"protocol": Protocol(**values)}
     else:
         with working():
             groups = generator_groups(early.generator or Run.generator, early.problem, early.preset)
     parsed = flags.parse("run", arguments, Run, scoring=Scoring(), **groups)
-    scoring = vars(parsed.scoring) | {"shape": flags.parse_shape(parsed.scoring.shape)}
+    scoring = vars(parsed.scoring) | {"shape": parse_shape(parsed.scoring.shape)}
     as_json = scoring.pop("json")
     with working():
         from engiopt_flow.harness.run import run

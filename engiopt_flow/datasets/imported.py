@@ -9,8 +9,9 @@ from engiopt_flow import progress, storage
 from engiopt_flow.arrays import Array, digest
 from engiopt_flow.datasets import readers
 from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.datasets.conventions import refuse_other_conventions
 from engiopt_flow.errors import DamagedFileError, InputError
-from engiopt_flow.spec import Conditions, Pairs
+from engiopt_flow.spec import Conditions, Pairs, shape_text
 from engiopt_flow.task import SPLITS, Task
 
 DESIGN_COLUMNS = ("optimal_design", "designs", "design")
@@ -30,8 +31,15 @@ class ImportedDataset(Dataset):
 
 
 def stored_path(task: Task, name: str) -> Path:
-    shape = "x".join(map(str, task.shape))
-    return storage.cache_folder() / "imports" / f"{task.name}-{shape}" / f"{name}.npz"
+    folder = f"{task.name}-{shape_text(task.shape)}"
+    return storage.cache_folder() / "imports" / folder / f"{name}.npz"
+
+
+def stored_elsewhere(name: str) -> list[str]:
+    """The flags under which an import of this name exists."""
+    folders = sorted((storage.cache_folder() / "imports").glob("*"))
+    places = [f.name.rpartition("-") for f in folders if (f / f"{name}.npz").exists()]
+    return [f"--problem {problem} --shape {shape}" for problem, _, shape in places]
 
 
 def store(task: Task, dataset: ImportedDataset, name: str) -> None:
@@ -101,32 +109,39 @@ def _checked(task: Task, columns: readers.Splits, source: str, note: str) -> Imp
                 f"It has no {' or '.join(absent)} rows. Give all three splits, or none."
             )
         _refuse_shared_rows(splits)
-        _refuse_transposed(task.native(), splits["train"])
+        refuse_other_conventions(task.native(), splits["train"])
     except InputError as error:
         raise InputError(f"Cannot use the dataset {source}. {error}") from None
     return ImportedDataset({name: splits[name] for name in SPLITS}, source, note)
 
 
-def _pairs(task: Task, split: str, columns: dict[str, Array]) -> Pairs:
+def _pairs(task: Task, split: str, found: dict[str, Array | None]) -> Pairs:
     where = f"The {split} split" if split else "It"
-    designs = next((columns[name] for name in DESIGN_COLUMNS if name in columns), None)
+    columns = {name: _squeezed(column) for name, column in found.items() if column is not None}
     conditions = {name: _decimal(columns[name]) for name in columns if name not in DESIGN_COLUMNS}
     present = {task.spec.condition(name).name for name in conditions}
     missing = [c.name for c in task.spec.conditions if c.name not in present and not c.flag]
-    missing += [DESIGN_COLUMNS[0]] * (designs is None)
+    missing += [DESIGN_COLUMNS[0]] * columns.keys().isdisjoint(DESIGN_COLUMNS)
     if missing:
         raise InputError(
-            f"{where} is missing the columns: {', '.join(missing)}. Add them, or choose the "
-            f"--problem that the data belongs to in place of {task.name}."
+            f"{where} is missing the columns: {', '.join(missing)}. It has: "
+            f"{', '.join(found) or 'none'}. Rename or add columns, or choose the --problem that "
+            f"the data belongs to in place of {task.name}."
         )
-    shape = np.shape(designs)[1:]  # type: ignore[arg-type]
+    designs = next(columns[name] for name in DESIGN_COLUMNS if name in columns)
+    shape = designs.shape[1:]
     if len(shape) == len(task.shape) and task.shape not in (shape, shape[::-1]):
         raise InputError(
             f"Its designs are {shape}, and {task.name} is set to {task.shape}. "
-            f"Add --shape {'x'.join(map(str, shape))}."
+            f"Add --shape {shape_text(shape)}."
         )
     designs, parsed = task.check(designs, conditions, f"The {split} designs".replace("  ", " "))
     return Pairs(parsed, designs)
+
+
+def _squeezed(column: Array) -> Array:
+    """Without the unit axes of a channel or a column vector. No grid has one."""
+    return column.squeeze(tuple(axis for axis in range(1, column.ndim) if column.shape[axis] == 1))
 
 
 def _decimal(column: Array) -> Array:
@@ -159,18 +174,3 @@ def _refuse_shared_rows(splits: dict[str, Pairs]) -> None:
                     f"Rows are shared between splits: row {row} of {split} is row {other_row} of "
                     f"{other}. Remove such rows from one split, or the scores will flatter."
                 )
-
-
-def _refuse_transposed(task: Task, train: Pairs) -> None:
-    """On a square grid the shape cannot tell, but the physics can."""
-    if len(task.shape) != 2 or task.shape[0] != task.shape[1]:
-        return
-    probe = train.take(np.unique(np.linspace(0, len(train) - 1, 12).astype(int)))
-    as_given = np.array(task.simulate_batch(probe.designs, probe.conditions))
-    swapped = np.array(task.simulate_batch(probe.designs.swapaxes(1, 2).copy(), probe.conditions))
-    better, worse = (swapped < as_given / 1.1).sum(), (as_given < swapped / 1.1).sum()
-    if better > len(probe) / 2 and not worse:
-        raise InputError(
-            f"Its designs look transposed: {better} of {len(probe)} training designs score over "
-            "10% better that way round. Swap their last two axes."
-        )

@@ -12,7 +12,7 @@ from engiopt_flow.arrays import Array
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.errors import DamagedFileError, EngioptError
 from engiopt_flow.sources import source_digest
-from engiopt_flow.spec import Conditions
+from engiopt_flow.spec import Conditions, shape_text
 from engiopt_flow.task import Task
 from engiopt_flow.workers import compute, split
 
@@ -53,7 +53,7 @@ class LocalDataset(Dataset):
         self._conditions = task.spec.parse(recipe.conditions)
         self._splits = {name: np.asarray(rows) for name, rows in recipe.splits.items()}
         revision = vars(type(task)).get("revision") or source_digest(type(task))
-        self.identity = f"{task.name}-{'x'.join(map(str, task.shape))}-r{revision}"
+        self.identity = f"{task.name}-{shape_text(task.shape)}-r{revision}"
         self.note = recipe.note
         self.folder = storage.cache_folder() / "datasets" / self.identity
 

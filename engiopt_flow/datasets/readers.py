@@ -10,7 +10,8 @@ import numpy as np
 from engiopt_flow.arrays import Array
 from engiopt_flow.errors import InputError, unknown
 
-Splits = dict[str, dict[str, Array]]
+Splits = dict[str, dict[str, Array | None]]
+"""Each split's columns. One that is not wanted is not read, and holds None."""
 UNSPLIT = ""
 """The key of rows that came with no split."""
 
@@ -55,8 +56,8 @@ def read_path(path: Path, wanted: Collection[str]) -> Splits:
                 split, name = (
                     (_split_name(prefixed[1]), prefixed[2]) if prefixed else (UNSPLIT, key)
                 )
-                if _plain(name) in (*wanted, "split"):
-                    splits.setdefault(split, {})[_plain(name)] = archive[key]
+                read = _plain(name) in (*wanted, "split")
+                splits.setdefault(split, {})[_plain(name)] = archive[key] if read else None
     except Exception as error:
         raise InputError(
             f"{path} is not a whole npz file of plain arrays ({type(error).__name__}). Save it "
@@ -71,9 +72,8 @@ def read_hugging_face(loaded: Any, wanted: Collection[str]) -> Splits:
     return _by_split_column(
         {
             split and _split_name(split): {
-                _plain(name): _column(table, name)
+                _plain(name): _column(table, name) if _plain(name) in (*wanted, "split") else None
                 for name in table.column_names
-                if _plain(name) in (*wanted, "split")
             }
             for split, table in tables.items()
         }
@@ -81,22 +81,33 @@ def read_hugging_face(loaded: Any, wanted: Collection[str]) -> Splits:
 
 
 def _column(table: Any, name: str) -> Array:
+    # Not the numpy format: it narrows to float32, and fails to import beside a recent torchvision.
     column = table.select_columns(name)
-    if len(column) and isinstance(column[0][name], list):
-        # The numpy format narrows to float32 unless told otherwise.
-        return np.asarray(column.with_format("numpy", dtype=np.float64)[:][name])
-    return np.asarray(column[:][name])
+    first = column[0][name] if len(column) else None
+    if not isinstance(first, list):
+        return np.asarray(column[:][name])
+    values = column.with_format("arrow")[:][name].combine_chunks()
+    try:
+        for _ in np.shape(first):
+            values = getattr(values, "storage", values).flatten()
+        return np.array(values, np.float64).reshape(len(column), *np.shape(first))
+    except ValueError as error:
+        raise InputError(f"The rows of {name} differ in shape. Give them all one.") from error
 
 
 def _by_split_column(splits: Splits) -> Splits:
+    # An ignored key such as test_notes, or notes beside prefixed keys, makes no split.
+    used = {s: found for s, found in splits.items() if any(c is not None for c in found.values())}
+    splits = used or splits
     columns = splits.get(UNSPLIT, {})
-    if "split" not in columns:
+    given = columns.pop("split", None)
+    if given is None:
         return splits
-    labels = np.array([_split_name(label) for label in np.atleast_1d(columns.pop("split"))])
+    labels = np.array([_split_name(label) for label in np.ravel(given)])
     for name, column in columns.items():
-        if column.shape[:1] != labels.shape:
+        if column is not None and column.shape[:1] != labels.shape:
             raise InputError(f"{name} needs one entry for each of the {len(labels)} rows of split.")
     return {
-        str(split): {name: column[labels == split] for name, column in columns.items()}
+        str(split): {n: None if c is None else c[labels == split] for n, c in columns.items()}
         for split in np.unique(labels)
     }

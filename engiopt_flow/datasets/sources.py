@@ -26,6 +26,8 @@ def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
             )
         return dataset
     if not path.exists():
+        if places := imported.stored_elsewhere(path.name):
+            raise InputError(f"The import {path.name!r} is for {' or '.join(places)}. Add that.")
         raise InputError(
             f"There is no dataset {str(source)!r}. --data takes local, hub, the path of an npz "
             "file or a saved Hugging Face dataset, or a name from `engiopt data import`."

@@ -11,10 +11,11 @@ from engiopt_flow.arrays import Array, digest
 from engiopt_flow.errors import EngioptError, InputError, require_at_least, unknown
 from engiopt_flow.generator import Sampler, uniform_designs
 from engiopt_flow.registry import generator_class, load_task, task_class
-from engiopt_flow.spec import Columns, Conditions
+from engiopt_flow.spec import Columns, Conditions, shape_text
 from engiopt_flow.task import Task
 from engiopt_flow.trajectory import Trajectory
 
+_COLD_COMPETED = "so the cold start was optimized too and the better one kept."
 MAX_CANDIDATES = 64
 BATCH_ELEMENTS = 1_000_000
 """Cases are optimized in batches of about this many elements, which bounds the memory."""
@@ -72,6 +73,16 @@ def resize(designs: Array, shape: tuple[int, ...], nodal: bool) -> Array:
     )
 
 
+def _run_record(model: str) -> dict[str, Any] | None:
+    """The `run.json` of a model that has one."""
+    if model == "pretrained":
+        return None
+    from engiopt_flow.harness.load import find_run
+
+    folder = find_run(model)
+    return storage.read_json(folder.record_file) if folder else None
+
+
 def _trained_conditions(task: Task, record: dict[str, Any] | None) -> Conditions:
     """The conditions that a model has seen: those of its run, or of the whole recipe."""
     if record is not None and not record["trained_elsewhere"]:
@@ -85,6 +96,9 @@ class Designer:
     def __init__(
         self, problem: str, shape: tuple[int, ...] | None, search: Search, workers: int | None
     ) -> None:
+        self._run = _run_record(search.model)
+        if shape is None and self._run and self._run["settings"]["problem"] == problem:
+            shape = tuple(self._run["settings"]["shape"])
         self.task, self._search = load_task(problem, shape, workers=workers), search
         self._loaded: tuple[Sampler, Conditions] | None = None
 
@@ -96,18 +110,15 @@ class Designer:
     def _load(self) -> tuple[Sampler, Conditions]:
         """The model and the extremes of its training conditions."""
         if self._loaded is None:
-            record = None
             if self._search.model == "pretrained":
                 sampler = Sampler(
                     generator_class("pretrained")(self.task.default_spec), "pretrained"
                 )
             else:
-                from engiopt_flow.harness.load import find_run, load_generator
+                from engiopt_flow.harness.load import load_generator
 
                 sampler = load_generator(self._search.model, self.task.name, device="cpu")
-                folder = find_run(self._search.model)
-                record = storage.read_json(folder.record_file) if folder else None
-            self._loaded = sampler, _trained_conditions(self.task, record)
+            self._loaded = sampler, _trained_conditions(self.task, self._run)
             # Loading kernels and planning the grid happen once, and are no part of a design's time.
             warm = self.task.spec.parse({})
             start = self.task.polish(uniform_designs(self.task.spec, warm), warm)
@@ -136,7 +147,8 @@ class Designer:
             proposals = resize(proposals, task.shape, task.nodal)
             starts += list(task.polish(proposals, conditions.take(repeated)))
             owners += [case] * count
-            notes.append(_range_notes(asked.take([case]), trained, conditions.take([case])))
+            outside = _range_notes(asked.take([case]), trained, conditions.take([case]))
+            notes.append([*_proportion_notes(task.shape, sampler.spec.shape), *outside])
         results = self._optimize(np.stack(starts), conditions.take(owners), self._search.tolerance)
         # Outside its range the model's start may be a poor one, so the cold start competes.
         doubted = [case for case, found in enumerate(notes) if found]
@@ -159,6 +171,12 @@ class Designer:
         return self.task.optimize(starts, conditions, self._search.max_iter, tolerance)
 
 
+def _proportion_notes(shape: tuple[int, ...], trained: tuple[int, ...]) -> list[str]:
+    factors = np.divide(shape, trained)
+    note = f"The model's grid, {shape_text(trained)}, has other proportions, {_COLD_COMPETED}"
+    return [note] if factors.max() > 1.05 * factors.min() else []
+
+
 def _range_notes(asked: Conditions, trained: Conditions, given: Conditions) -> list[str]:
     notes = []
     for name in asked:
@@ -167,7 +185,7 @@ def _range_notes(asked: Conditions, trained: Conditions, given: Conditions) -> l
             scale = given[name][0] / value if value else 1.0
             notes.append(
                 f"{name} {given[name][0]:g} is outside the trained range, {low * scale:.4g} to "
-                f"{high * scale:.4g}, so the cold start was optimized too and the better one kept."
+                f"{high * scale:.4g}{' on this grid' * bool(scale != 1)}, {_COLD_COMPETED}"
             )
     return notes
 

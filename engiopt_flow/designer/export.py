@@ -25,11 +25,13 @@ class Geometry:
     def __post_init__(self) -> None:
         require_at_least(1e-3, self, "width", "thickness")
 
+    def whole(self, field: Array) -> Array:
+        return np.hstack([field[:, ::-1], field]) if self.mirror else field
+
 
 def render(kind: str, field: Array, geometry: Geometry) -> bytes:
     """The file's content. `field` is the density, or the solid's mask for an SVG or STL."""
-    if geometry.mirror:
-        field = np.hstack([field[:, ::-1], field])
+    field = geometry.whole(field)
     if kind in SOLID_FORMATS:
         return {"svg": _svg, "stl": _stl}[kind](field, geometry)
     buffer = io.BytesIO()

@@ -3,6 +3,8 @@
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
+from scipy import ndimage
+
 from engiopt_flow import storage
 from engiopt_flow.designer.design import Design, Designer
 from engiopt_flow.designer.export import DENSITY_FORMATS, SOLID_FORMATS, Geometry, render
@@ -38,6 +40,11 @@ def _finish(
         solid = solidify(task, design)
         fields |= dict.fromkeys(solid_kinds, solid.mask)
         record["solid"] = {name: value for name, value in vars(solid).items() if name != "mask"}
+        pieces = record["solid"]["pieces"] = ndimage.label(geometry.whole(solid.mask))[1]
+        if solid.connected and pieces > 1:
+            record["notes"].append(
+                f"The solid is {pieces} separate pieces, since the load needs no link between them."
+            )
         if not solid.connected:
             record["notes"].append(
                 "The solid shape does not join the load to the supports. Allow more material, "

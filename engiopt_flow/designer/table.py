@@ -4,7 +4,7 @@ import csv
 import difflib
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -26,8 +26,10 @@ class Table:
     """The headings that are no condition."""
 
 
-def _heading(cell: str) -> str:
-    return re.sub(r"[\s-]+", "_", cell.lstrip("# ").lower())
+def _heading(cell: str, spec: Spec) -> str:
+    """In the spec's spelling, if only case, spaces or a unit in brackets set it apart."""
+    plain = re.sub(r"[\s_-]+|\[[^]%]*\]$|\([^)%]*\)$", "", cell.lstrip("# ").lower())
+    return {name.lower().replace("_", ""): name for name in spec.spellings}.get(plain, plain)
 
 
 def _lines(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
@@ -43,8 +45,8 @@ def _from_header(text: str, spec: Spec) -> tuple[Lines, str]:
     for separator in ",;\t|":
         lines = list(_lines(text, separator))
         for index, (_, cells) in enumerate(lines[:50]):
-            score = sum(_heading(cell) in (*spec.spellings, *NAME_COLUMNS) for cell in cells)
-            if score > best[0] and any(_heading(cell) in spec.spellings for cell in cells):
+            score = sum(_heading(cell, spec) in (*spec.spellings, *NAME_COLUMNS) for cell in cells)
+            if score > best[0] and any(_heading(cell, spec) in spec.spellings for cell in cells):
                 best = score, lines[index:], separator
     if not best[0]:
         raise InputError(
@@ -65,11 +67,12 @@ def _number(cell: str, condition: Condition, separator: str) -> float:
     return condition.parse(text)
 
 
-def read_table(path: Path, spec: Spec) -> Table:
+def read_table(path: Path, spec: Spec, supplied: Collection[str] = ()) -> Table:
+    """`supplied` names the conditions that have a value from elsewhere."""
     try:
         if path.stat().st_size > MAX_BYTES:
             raise InputError(f"It is past the limit of {MAX_BYTES // 10**6} MB. Split it.")
-        return _parse(path.read_text(encoding="utf-8-sig"), spec)
+        return _parse(path.read_text(encoding="utf-8-sig"), spec, supplied)
     except OSError as error:
         raise InputError(f"Cannot read {path}: {error.strerror}. Check the path.") from error
     except csv.Error as error:
@@ -80,9 +83,9 @@ def read_table(path: Path, spec: Spec) -> Table:
         raise InputError(f"{path}: {error}") from None
 
 
-def _parse(text: str, spec: Spec) -> Table:
+def _parse(text: str, spec: Spec, supplied: Collection[str]) -> Table:
     ((header_line, header), *rows), separator = _from_header(text, spec)
-    headings = [_heading(cell) for cell in header]
+    headings = [_heading(cell, spec) for cell in header]
     conditions = {n: spec.spellings[h] for n, h in enumerate(headings) if h in spec.spellings}
     given = [condition.name for condition in conditions.values()]
     absent = [name for name, item in spec.spellings.items() if item.name not in given]
@@ -96,12 +99,17 @@ def _parse(text: str, spec: Spec) -> Table:
         elif heading and column != name_column:
             # Ignoring a misspelt condition would silently give it its default.
             close = difflib.get_close_matches(heading, absent, n=1, cutoff=0.5)
-            required = [name for name in absent if not spec.spellings[name].flag]
-            if close or required:
+            if close:
                 raise InputError(
-                    f"{where}: {spec.name} has no such condition. Did you mean "
-                    f"{(close or required)[0]}? Rename or remove the column."
+                    f"{where}: {spec.name} has no such condition. Did you mean {close[0]}? "
+                    "Rename or remove the column."
                 )
+            for item in spec.conditions:
+                if not item.flag and item.name not in (*given, *supplied):
+                    raise InputError(
+                        f"{where} is no condition, and {item.name} has no column. Rename it if it "
+                        f"holds {item.name}; else add that column, or the flag --{item.name}."
+                    )
             ignored.append(header[column])
     if any("\n" in cell for _, cells in rows for cell in cells) and text.count('"') % 2:
         line = text.count("\n", 0, text.rindex('"')) + 1

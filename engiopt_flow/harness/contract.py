@@ -95,7 +95,10 @@ def check_generator(
         fresh.load_training_state(state["training"])
         return trial.sample(trial.epochs(fresh, 2, 3))
 
-    remedy = "its weights alone do not restore it. Create networks and buffers in `__init__`."
+    remedy = (
+        "its weights alone do not restore it. Create every network in `__init__`, and keep other "
+        "tensors in one with `self.network.register_buffer(...)`: a plain attribute is not saved."
+    )
     expect("save and load", designs, loaded, remedy)
     remedy = "resuming differs from training on. Return all changing state from `training_state`."
     expect("resume", trial.sample(trial.epochs(model, 2, 3)), resumed, remedy)

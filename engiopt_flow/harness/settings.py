@@ -92,12 +92,17 @@ def plain(settings: Any) -> dict[str, Any]:
     return json.loads(json.dumps(dataclasses.asdict(settings), default=str))
 
 
+def task_preset(task: type[Task], preset: str) -> dict[str, Any]:
+    """The protocol's numbers on a task, before any generator changes them."""
+    if preset not in PRESETS:
+        raise unknown("preset", preset, PRESETS)
+    return {**PRESETS[preset], **task.presets.get(preset, {}).get("*", {})}
+
+
 def resolve(
     choice: Choice, task: type[Task], preset: str, overrides: Mapping[str, Any]
 ) -> tuple[Protocol, Any, Any]:
     """The protocol, options and sampling settings. Later layers win."""
-    if preset not in PRESETS:
-        raise unknown("preset", preset, PRESETS)
     kinds = (Protocol, choice.cls.Options, choice.cls.Sampling)
     if not all(map(dataclasses.is_dataclass, kinds)):
         raise InputError(f"Options and Sampling of {choice.name!r} must be frozen dataclasses.")
@@ -105,12 +110,10 @@ def resolve(
     for name in names:
         if name in RESERVED or names.count(name) > 1:
             raise InputError(f"The option name {name!r} of {choice.name!r} is taken. Rename it.")
-    of_task = task.presets.get(preset, {})
     values = {
-        **PRESETS[preset],
-        **of_task.get("*", {}),
+        **task_preset(task, preset),
         **choice.cls.presets.get(preset, {}),
-        **of_task.get(choice.name, {}),
+        **task.presets.get(preset, {}).get(choice.name, {}),
         **overrides,
     }
     for name in values.keys() - names:

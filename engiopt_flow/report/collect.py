@@ -12,8 +12,9 @@ from engiopt_flow import storage
 from engiopt_flow.arrays import Array
 from engiopt_flow.errors import DamagedFileError, InputError
 from engiopt_flow.runs.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.runs.published import MAIN_SAMPLING
+from engiopt_flow.runs.published import MAIN_SAMPLING, departures, published_result
 from engiopt_flow.runs.rows import ROWS, Row
+from engiopt_flow.spec import shape_text
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Series:
     entries: dict[int, Entry] = field(default_factory=dict)
     name: str = ""
     """The generator, with whatever tells it from others in the section."""
+    shared: list[str] = field(default_factory=list)
+    """Changes to the preset that the name leaves out, as they tell it from no other."""
     main: bool = True
     """False for the further sampling settings of an ablation."""
 
@@ -74,6 +77,17 @@ class Section:
     facts: Record
     series: list[Series]
     title: str = ""
+
+    @property
+    def departures(self) -> list[str]:
+        return departures(self.series[0].first.run)
+
+    def published(self, series: Series) -> dict[str, tuple[float, float]]:
+        """The paper's figures for a series, if they are of the same problem."""
+        if self.departures or series.row != Row("model"):
+            return {}
+        generator = series.first.run["settings"]["generator"]
+        return published_result(self.facts["problem"], generator, series.sampling)
 
     def models(self) -> list[Series]:
         return [s for s in self.series if s.row == Row("model") and s.main]
@@ -154,8 +168,10 @@ def collect(root: Path) -> tuple[list[Section], list[str]]:
     sections = [Section(json.loads(key), _series(found)) for key, found in grouped.items()]
     for section in sections:
         twins = [s.facts for s in sections if s.facts["problem"] == section.facts["problem"]]
-        differing = {k: v for k, v in section.facts.items() if any(t[k] != v for t in twins)}
-        detail = ", ".join(f"{name} {value}" for name, value in differing.items())
+        facts = section.facts | {"shape": shape_text(section.facts["shape"])}
+        differing = [k for k, v in section.facts.items() if any(t[k] != v for t in twins)]
+        details = [facts[k] if k == "shape" else f"{k} {facts[k]}" for k in differing]
+        detail = ", ".join(dict.fromkeys([*section.departures, *details]))
         section.title = section.facts["problem"] + (f" ({detail})" if detail else "")
     return sorted(sections, key=lambda section: section.title), skipped
 
@@ -193,16 +209,21 @@ def _series(entries: list[Entry]) -> list[Series]:
 def _name(series: list[Series]) -> None:
     """Give each kind of model a name that no other in the section has."""
     models = [item for item in series if item.row.source == "model"]
-    presets = {item.first.run["preset"] for item in models}
+    runs = [item.first.run for item in models]
+    presets = {run["preset"] for run in runs}
     keys_by_name: dict[str, list[str]] = defaultdict(list)
     for item in models:
         run, key = item.first.run, _model_key(item.first)
+        generator = run["settings"]["generator"]
         details = [run["preset"]] * (len(presets) > 1)
         if run["trained_elsewhere"]:
             details = ["trained elsewhere"]
         else:
-            details += [f"{name}={value}" for name, value in run["changed"].items()]
-        name = run["settings"]["generator"] + (f" ({', '.join(details)})" if details else "")
+            kin = [other for other in runs if other["settings"]["generator"] == generator]
+            for name, value in run["changed"].items():
+                shared = all((name, value) in other["changed"].items() for other in kin)
+                (item.shared if shared else details).append(f"{name}={value}")
+        name = generator + (f" ({', '.join(details)})" if details else "")
         if key not in keys_by_name[name]:
             keys_by_name[name].append(key)
         version = keys_by_name[name].index(key)

@@ -14,7 +14,6 @@ from engiopt_flow.metrics import Cases
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import Section, Series
 from engiopt_flow.runs.picture import describe, distinct_cases, draw_designs
-from engiopt_flow.runs.published import published_result
 from engiopt_flow.runs.rows import Row, number
 
 MAX_SERIES = 10
@@ -81,10 +80,7 @@ def solver_ablation(section: Section) -> bytes | None:
                 cost = [series.first.record["evaluations"] for series in found]
                 ours = [statistics.centre(series.values(metric), metric) for series in found]
                 axis.plot(cost, ours, "o-", color=f"C{index}", label=" ".join(key))
-                generator = found[0].first.run["settings"]["generator"]
-                paper = [
-                    published_result(section.facts["problem"], generator, s.sampling) for s in found
-                ]
+                paper = [section.published(series) for series in found]
                 if any(paper):
                     theirs = [figures.get(metric, [np.nan])[0] for figures in paper]
                     axis.plot(cost, theirs, "x:", color=f"C{index}", label=f"{key[1]} (published)")

@@ -2,6 +2,9 @@
 
 import math
 import re
+import textwrap
+from collections.abc import Sequence
+from itertools import groupby
 
 from engiopt_flow.report.tables import Cell, Figure, Table
 from engiopt_flow.runs.rows import csv_text, number
@@ -60,34 +63,64 @@ def to_markdown(table: Table) -> str:
     return f"{table.caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
 
 
-def _latex(cell: Cell) -> str:
-    if not isinstance(cell, Figure):
-        return text(cell).translate(str.maketrans(_LATEX))
-    formula = re.sub(r"(?<=\d)e(-?\d+)", r"{\\times}10^{\1}", text(cell))
-    for plain, symbol in (
-        ("±", r"\pm"),
-        ("inf", r"\infty"),
-        ("n/a", r"\mathrm{n/a}"),
-        (" [", r"\;["),
-    ):
+def _latex(words: str) -> str:
+    return words.translate(str.maketrans(_LATEX))
+
+
+def _formula(figure: str) -> str:
+    formula = re.sub(r"(?<=\d)e(-?\d+)", r"{\\times}10^{\1}", figure)
+    for plain, symbol in (("±", r"\pm"), ("inf", r"\infty"), ("n/a", r"\mathrm{n/a}")):
         formula = formula.replace(plain, symbol)
     return f"${formula}$"
 
 
-def to_latex(table: Table) -> str:
-    """A float for \\input. It needs the packages booktabs and adjustbox."""
-    head, *body = (" & ".join(map(_latex, row)) + r" \\" for row in [table.header, *table.rows])
-    alignment = "".join("r" if numeric else "l" for numeric in numeric_columns(table))
-    lines = [
-        r"% Needs \usepackage{booktabs,adjustbox}",
+def _stacked(lines: list[str], side: str) -> str:
+    """One cell of several lines, which keeps a table narrow enough to read on a page."""
+    if len(lines) < 2:
+        return "".join(lines)
+    return rf"\begin{{tabular}}[t]{{@{{}}{side}@{{}}}}" + r"\\".join(lines) + r"\end{tabular}"
+
+
+def _latex_cell(cell: Cell, side: str, width: int) -> str:
+    if not isinstance(cell, Figure):
+        lines = textwrap.wrap(text(cell), width, break_long_words=False)
+        return _stacked([_latex(line) for line in lines], side)
+    value, _, spread = text(cell).partition(" ")
+    return _stacked([_formula(value), *[rf"\scriptsize{_formula(spread)}"] * bool(spread)], side)
+
+
+def _float(table: Table, title: str, rows: list[list[Cell]], label: str) -> list[str]:
+    """One section's rows, with their remarks as footnotes."""
+    has_remarks = table.header[-1] == "remarks"
+    columns = slice(1, -1 if has_remarks else None)
+    sides = ["r" if numeric else "l" for numeric in numeric_columns(table)][columns]
+    notes = list(dict.fromkeys(text(row[-1]) for row in rows if has_remarks and row[-1]))
+
+    def line(row: Sequence[Cell], width: int) -> str:
+        cells = [_latex_cell(c, side, width) for c, side in zip(row[columns], sides, strict=True)]
+        if row[-1] in notes:
+            cells[0] += f"$^{{{notes.index(text(row[-1])) + 1}}}$"
+        return " & ".join(cells) + r" \\"
+
+    caption = f"{title}. {re.sub(r'^Table .[.] ', '', table.caption)}"
+    return [
         r"\begin{table}",
-        rf"\centering\caption{{{_latex(re.sub(r'^Table .[.] ', '', table.caption))}}}",
-        rf"\label{{tab:{table.name}}}",
-        r"\begin{adjustbox}{max width=\linewidth}",
-        rf"\begin{{tabular}}{{{alignment}}}",
-        *(r"\toprule", head, r"\midrule", *body, r"\bottomrule"),
-        r"\end{tabular}",
-        r"\end{adjustbox}",
+        rf"\centering\caption{{{_latex(caption)}}}",
+        rf"\label{{tab:{label}}}",
+        r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
+        rf"\begin{{tabular}}{{{''.join(sides)}}}",
+        *(r"\toprule", line(table.header, 9), r"\midrule"),
+        *(line(row, 20) for row in rows),
+        *(r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"),
+        r"\par\smallskip\raggedright\footnotesize",
+        *(rf"$^{{{number}}}${_latex(note)}\par" for number, note in enumerate(notes, 1)),
         r"\end{table}",
     ]
+
+
+def to_latex(table: Table) -> str:
+    """A float for each section, for \\input. They need the packages booktabs and adjustbox."""
+    lines = [r"% Needs \usepackage{booktabs,adjustbox}"]
+    for place, (title, rows) in enumerate(groupby(table.rows, lambda row: text(row[0])), 1):
+        lines += _float(table, title, list(rows), table.name + f"-{place}" * (place > 1))
     return "\n".join(lines) + "\n"

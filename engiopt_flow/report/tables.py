@@ -8,7 +8,6 @@ import numpy as np
 
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import Section, Series, describe_settings
-from engiopt_flow.runs.published import published_result
 from engiopt_flow.runs.rows import OVERWEIGHT_SHARE, Row
 
 HEADINGS = {
@@ -57,12 +56,13 @@ def _summary(series: Series, metric: str) -> Figure | None:
 
 
 def _remarks(series: Series, timing: bool) -> str:
+    changes = [", ".join(series.shared)] * bool(series.shared)
     if timing:
         timed = [entry.timing for entry in series.entries.values() if entry.timing]
         setups = {f"{t['hardware']}, threads: {t['threads']}, batch: {t['samples']}" for t in timed}
-        return "; ".join(sorted(setups))
+        return "; ".join([*changes, *sorted(setups)])
     failed, heavy = series.values("failed").sum(), series.values("overweight").mean()
-    remarks = [f"{failed:.0f} failed cases"] * bool(failed)
+    remarks = changes + [f"{failed:.0f} failed cases"] * bool(failed)
     remarks += [f"{heavy:.0%} of starts overweight"] * bool(heavy >= OVERWEIGHT_SHARE)
     own = series.first.run["settings"]["sampling"]
     if series.row.source == "model" and series.sampling != own:
@@ -82,8 +82,7 @@ def _rows(section: Section, ablation: bool, metrics: Sequence[str]) -> Iterator[
         seeds = len(series.values(metrics[0]))
         figures = [_summary(series, metric) for metric in metrics]
         yield [section.title, series.label + solver, seeds, *figures, remarks]
-        paper = published_result(section.facts["problem"], generator, series.sampling)
-        if paper and series.row == Row("model"):
+        if paper := section.published(series):
             label = f"{generator}{solver} (published)"
             figures = [Figure(*paper[metric]) if metric in paper else None for metric in metrics]
             remarks = "from the paper" + ": RTX 4090, batch 50" * timing
@@ -115,7 +114,7 @@ def _differences(section: Section) -> Iterator[list[Cell]]:
                 for s in (a, b)
             )
             found = statistics.paired_difference(first, second, metric)
-            verdict = f"{(a if found.centre < 0 else b).label} is better"
+            verdict = f"{'first' if found.centre < 0 else 'second'} is better"
             if found.clear is None:
                 few = len(seeds) < statistics.MIN_SEEDS
                 verdict = "too few seeds to tell" if few else "cannot tell: cases failed"

@@ -9,12 +9,22 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from engiopt_flow.spec import shape_text
+
 _KEY = ("problem", "generator", "solver", "steps")
 MAIN_SAMPLING: dict[str, dict[str, Any]] = {
     "cfm": {"solver": "euler", "steps": 32},
     "diffusion": {"solver": "ddpm"},
 }
 """The sampling behind the paper's Tables 1 to 3."""
+_GRIDS = {"beams2d": [50, 100], "heatconduction2d": [101, 101]}
+
+
+def departures(run: Mapping[str, Any]) -> list[str]:
+    """What makes a run's problem another one than the paper's of that name."""
+    shape = run["settings"]["shape"]
+    found = [shape_text(shape)] * (_GRIDS.get(run["settings"]["problem"], shape) != shape)
+    return found + ["own data"] * (run["data"]["source"] not in ("local", "hub"))
 
 
 @cache

@@ -6,14 +6,19 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
 from engiopt_flow.errors import InputError, unknown
+from engiopt_flow.spec import parse_shape
 
 SHIPPED = Path(__file__).parent / "files"
 MAX_BYTES = 1_000_000
 MAX_JOBS = 10_000
 _Filled = Field(min_length=1)
+
+
+def _as_list(shape: Any) -> Any:
+    return list(parse_shape(shape) or ()) if isinstance(shape, str) else shape
 
 
 class _Strict(BaseModel):
@@ -28,7 +33,7 @@ class Grid(_Strict):
     data: str = "local"
     backend: str = "native"
     device: str = "auto"
-    shape: Annotated[list[int], _Filled] | None = None
+    shape: Annotated[list[int], BeforeValidator(_as_list), _Filled] | None = None
     options: dict[str, Any] = {}
     """Overrides of `run`. A list of values is one more axis of the grid."""
     sampling: list[dict[str, Any]] = []

@@ -107,7 +107,9 @@ def make_plan(jobs: list[Job], out: Path, on_this_machine: bool) -> list[Planned
             variants(experiment, job)
             key = experiment.folder(out).path
         except InputError as error:
-            raise InputError(f"In the study's {job}: {error}") from None
+            shared = str(error).startswith("Unknown option")
+            hint = " Give one generator's own options in a [[grid]] of its own." * shared
+            raise InputError(f"In the study's {job}: {error}{hint}") from None
         earlier = merged.get(key, replace(job, sampling=[]))
         merged[key] = replace(earlier, sampling=earlier.sampling + job.sampling)
 

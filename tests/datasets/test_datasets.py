@@ -7,6 +7,7 @@ import pytest
 from support import COMMAND, SHAPE, user_columns
 
 import engiopt_flow as ef
+from engiopt_flow.datasets.readers import read_hugging_face
 from engiopt_flow.datasets.sources import open_dataset
 
 
@@ -75,11 +76,12 @@ def test_every_way_of_saving_gives_the_same_dataset(task, engiopt):
         },
     )
     np.savez("narrow.npz", **columns | {"forcedist": columns["forcedist"].astype("f4")})
+    np.savez("axes.npz", notes="ours", **{k: v[:, None] for k, v in columns.items()})
     hugging_face(dict(columns)).save_to_disk("folder")
     assert engiopt("data", "import", "folder", "--shape", "10x20", "--name", "mine")[0] == 0
     found = [
         open_dataset(task, s)
-        for s in ("column.npz", "prefixed.npz", "narrow.npz", "folder", "mine")
+        for s in ("column.npz", "prefixed.npz", "narrow.npz", "folder", "mine", "axes.npz")
     ]
     assert len({dataset.identity for dataset in found}) == 1
     assert np.array_equal(found[3].designs("test", np.arange(5)), columns["optimal_design"][-5:])
@@ -106,7 +108,9 @@ def test_unsplit_designs_get_disjoint_splits(task):
 @pytest.mark.parametrize(
     ("change", "message"),
     [
-        (lambda c: c.pop("rmin"), "missing the columns: rmin"),
+        (lambda c: c.update(radius=c.pop("rmin")), "missing the columns: rmin. It has.*radius"),
+        (lambda c: c.update(optimal_design=c["optimal_design"].reshape(30, -1)), "flattened"),
+        (lambda c: c.update(optimal_design=(255 * c["optimal_design"]).astype("u1")), "rescale"),
         (lambda c: c.pop("optimal_design"), "missing the columns: optimal_design"),
         (lambda c: c.update(optimal_design=c["optimal_design"].swapaxes(1, 2)), "transposed"),
         (lambda c: c.update(optimal_design=c["optimal_design"][:, :5]), "--shape 5x20"),
@@ -137,6 +141,44 @@ def test_transposed_square_designs_are_found_by_their_physics(empty_cache):
     assert open_dataset(task, "right.npz").conditions("train").keys() == ("volume", "length")
     with pytest.raises(ef.InputError, match="transposed"):
         open_dataset(task, "wrong.npz")
+
+
+@pytest.mark.parametrize(
+    ("fault", "stored"),
+    [
+        ("upside down", lambda designs: designs[:, ::-1]),
+        ("mirrored", lambda designs: designs[:, :, ::-1]),
+        ("turned", lambda designs: designs[:, ::-1, ::-1]),
+        ("inverted", lambda designs: 1 - designs),
+    ],
+)
+@pytest.mark.parametrize("volfrac", [0.3, 0.5, 0.6])
+def test_designs_stored_another_way_round_are_named(task, fault, stored, volfrac):
+    conditions = {**task.spec.parse({"volfrac": volfrac, "forcedist": np.linspace(0, 0.9, 14)})}
+    designs = np.array([run.design for run in task.refine(None, conditions)]).clip(0, 1)
+    np.savez("right.npz", designs=designs, **conditions)
+    np.savez("wrong.npz", designs=stored(designs), **conditions)
+    assert len(open_dataset(task, "right.npz").conditions("train")) == 12
+    with pytest.raises(ef.InputError, match=f"look {fault}"):
+        open_dataset(task, "wrong.npz")
+
+
+def test_an_import_on_its_own_grid_says_how_to_use_it(engiopt, empty_cache):
+    np.savez("lab.npz", **user_columns())
+    hint = engiopt("data", "import", "lab.npz", "--shape", "10x20")[1].split("Use it with:")[1]
+    assert engiopt("data", "info", *hint.split())[0] == 0
+    assert "--shape 10x20" in engiopt("data", "info", "--data", "lab")[2]
+
+
+def test_hugging_face_arrays_are_read_in_their_selected_order():
+    import datasets
+
+    designs = np.arange(24, dtype="f4").reshape(4, 2, 3)
+    features = datasets.Features(design=datasets.Array2D((2, 3), "float32"))
+    table = datasets.Dataset.from_dict({"design": designs}, features).select([3, 1])
+    assert np.array_equal(read_hugging_face(table, ["design"])[""]["design"], designs[[3, 1]])
+    with pytest.raises(ef.InputError, match="differ in shape"):
+        read_hugging_face(datasets.Dataset.from_dict({"design": [[1, 2], [3]]}), ["design"])
 
 
 def test_the_hub_is_read_through_engibenchs_loader_once(task, monkeypatch):

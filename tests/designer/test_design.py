@@ -63,6 +63,29 @@ def test_more_candidates_are_never_worse_and_a_users_run_serves_as_the_model(smo
     [one], [three] = ef.design(**settings), ef.design(candidates=3, **settings)
     assert three.objective <= one.objective * (1 + 1e-6)
     assert three.iterations > 2 * one.iterations
+    assert ef.design(model=settings["model"])[0].density.shape == (10, 20)
+
+
+def test_on_a_grid_of_other_proportions_the_cold_start_competes():
+    [design] = ef.design(shape=(15, 60), volfrac=0.4, rmin=1.5, compare=True)
+    assert "other proportions" in design.notes[0]
+    assert design.objective <= design.cold.objective
+
+
+@pytest.mark.parametrize("forcedist", [0.5, 1])
+def test_the_pieces_of_a_solid_are_counted(engiopt, forcedist):
+    flags = ("--forcedist", forcedist, "--mirror", "--out", "part.stl", "--json")
+    [result] = json.loads(engiopt("design", *flags)[1])
+    bodies = trimesh.load("part.stl").body_count
+    assert result["solid"]["pieces"] == bodies == 1 + (forcedist == 1)
+    assert len(result["notes"]) == bodies - 1
+
+
+def test_a_flag_stands_for_its_column_beside_a_comment(engiopt):
+    Path("cases.csv").write_text("Name;VolFrac;ForceDist;Kommentar\nTräger;0,3;0;neu\n", "utf-8")
+    batch = ("design", "--conditions", "cases.csv", "--out", "parts", *SMALL)
+    assert "the flag --rmin" in engiopt(*batch)[2]
+    assert "Träger" in engiopt(*batch, "--rmin", 1.5)[1]
 
 
 def test_the_command_writes_each_format_and_overwrites_nothing(engiopt):
@@ -140,6 +163,7 @@ def test_a_shape_that_misses_its_supports_is_reported():
         "\ufeff" + CLEAN.replace("\n", "\r\n"),
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
+        CLEAN.replace("volfrac,rmin,forcedist", "Volfrac [-],R min (el.),Force dist"),
         "# " + CLEAN + "# a comment\n",
         "Load cases, spring\n\n" + CLEAN.replace("\nmiddle", "\n,,,\nmiddle") + "\n\n",
         ' Name , VOLFRAC ,Rmin,forcedist,comment\nleft,30%,1.5,0,a\n"middle","0,35",1.25,5e-1,\n',

@@ -1,16 +1,19 @@
 import csv
 import json
 import re
+import shutil
+import subprocess
 from pathlib import Path
 
 import numpy as np
 import pytest
 from scipy import stats
-from support import user_columns
+from support import SHAPE, TINY_FLAGS, user_columns
 
 import engiopt_flow as ef
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import collect
+from engiopt_flow.runs import published
 from engiopt_flow.runs.published import published_result
 
 
@@ -19,7 +22,8 @@ def table(name):
         return list(csv.DictReader(file))
 
 
-def test_the_report_summarizes_seeds_as_the_paper_does(smoke, engiopt):
+def test_the_report_summarizes_seeds_as_the_paper_does(smoke, engiopt, monkeypatch):
+    monkeypatch.setitem(published._GRIDS, "beams2d", list(SHAPE))
     results = [smoke(seed=seed) for seed in (1, 2, 3)]
     for result in results:
         smoke("uniform", seed=result.record["seed"])
@@ -89,10 +93,39 @@ def test_damaged_runs_are_named_and_a_users_file_is_kept(smoke, engiopt):
     assert Path("mine/report.html").read_text() == "mine"
 
 
-def test_the_interval_agrees_with_scipys_bootstrap():
-    values = np.random.default_rng(0).normal(5, 1, 30)
-    expected = stats.bootstrap([values], np.mean, method="percentile").confidence_interval
-    assert statistics.interval(values, "fog") == pytest.approx(expected, abs=0.04)
+def test_the_interval_of_a_mean_is_the_normal_one():
+    values = np.random.default_rng(0).normal(5, 1, 100)
+    expected = stats.norm.interval(0.95, values.mean(), values.std() / 10)
+    assert statistics.interval(values, "fog") == pytest.approx(expected, abs=0.01)
+
+
+@pytest.mark.parametrize(("data", "departure"), [("local", "10x20"), ("mine.npz", "own data")])
+def test_the_papers_figures_stand_only_beside_its_problem(engiopt, monkeypatch, data, departure):
+    np.savez("mine.npz", **user_columns())
+    if data != "local":
+        monkeypatch.setitem(published._GRIDS, "beams2d", list(SHAPE))
+    printed = engiopt("run", *TINY_FLAGS, "--data", data)[1]
+    assert departure in printed and "(published)" not in printed
+    assert engiopt("report", "runs")[0] == 0
+    rows = table("table1-optimization")
+    assert {row["problem"] for row in rows} == {f"beams2d ({departure})"}
+    assert not [row for row in rows if "published" in row["start"]]
+
+
+def test_a_name_holds_what_differs_and_the_remarks_hold_the_rest(smoke, engiopt):
+    for width in (16, 24):
+        smoke(epochs=3, width=width)
+    assert engiopt("report", "runs")[0] == 0
+    row = table("table1-optimization")[0]
+    assert (row["start"], row["remarks"].partition(";")[0]) == ("cfm (width=16)", "epochs=3")
+    assert "$^{1}$epochs=3" in Path("report/tables/table1-optimization.tex").read_text()
+    if shutil.which("pdflatex"):
+        inputs = "".join(rf"\input{{{file.as_posix()}}}" for file in Path().rglob("*.tex"))
+        Path("paper.tex").write_text(
+            rf"\documentclass{{article}}\usepackage{{booktabs,adjustbox}}"
+            rf"\begin{{document}}{inputs}\end{{document}}"
+        )
+        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, timeout=120)
 
 
 @pytest.mark.parametrize("seeds", [3, 10])
