@@ -110,7 +110,7 @@ def _float(table: Table, title: str, rows: list[list[Cell]], label: str) -> list
         r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
         *(r"\toprule", line(table.header, 9), r"\midrule"),
-        *(line(row, 20) for row in rows),
+        *(line(row, 22) for row in rows),
         *(r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"),
         r"\par\smallskip\raggedright\footnotesize",
         *(rf"$^{{{number}}}${_latex(note)}\par" for number, note in enumerate(notes, 1)),
