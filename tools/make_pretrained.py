@@ -37,10 +37,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "steps": 8,
     },
     "heatconduction2d": {
-        "depth": 3,
-        "directions": 128,
-        "octaves": 0,
-        "learning_rate": 1e-2,
+        "noise_scale": 4.0,
         "epochs": 1500,
         "check_every": 50,
         "eligible_from": 1400,

@@ -51,14 +51,15 @@ class ConditionalGan(Neural):
     presets = {
         # In a CPU's few thousand steps the adversarial loss alone learns next to nothing.
         "quick": {
-            "epochs": 60,
+            "epochs": 80,
             "batch_size": 32,
             "check_every": 5,
-            "eligible_from": 40,
-            "latent": 4,
+            "eligible_from": 60,
+            "latent": 1,
             "filters": 128,
             "critic_filters": 32,
-            "learning_rate": 4e-3,
+            "learning_rate": 8e-3,
+            "octaves": 3,
             "reconstruction": 3000.0,
             "standardize": True,
             "anneal": True,

@@ -122,7 +122,7 @@ STOPS = {
 }
 
 
-def test_stops_at_random_moments_lose_nothing(job, engiopt, request):
+def test_stops_at_random_moments_lose_nothing(job, engiopt, request, record_property):
     process, _ = start(job)
     started = time.monotonic()
     assert process.wait(300) == 0
@@ -139,7 +139,7 @@ def test_stops_at_random_moments_lose_nothing(job, engiopt, request):
         status = process.wait(120)
         wait_for(lambda: not family(), 20)  # noqa: B023  (it is called at once)
         errors = Path("errors.txt").read_text()
-        print(f"{stop}: status {status}, {len(job.files())} of {len(whole)} results")
+        record_property(stop, f"status {status}, {len(job.files())} of {len(whole)} results")
         if stop in ("ctrl-c", "worker") and status and job.numbers() != whole:
             assert status == 1, (stop, errors)
             assert "repeat" in errors.lower() and "Traceback" not in errors, (stop, errors)
