@@ -169,3 +169,14 @@ def test_shipped_models_are_small_carded_and_meet_the_volume(problem):
     volumes = np.linspace(0.3, 0.4, 6)
     designs = sample(make("pretrained", None, problem), {task.spec.volume: volumes})
     assert np.abs(designs.mean(axis=(1, 2)) - volumes).mean() < 0.015
+
+
+@pytest.mark.parametrize("problem", ["beams2d", "heatconduction2d"])
+@pytest.mark.parametrize("preset", ["quick", "paper", "smoke"])
+def test_flow_and_diffusion_share_their_network_and_budget(problem, preset):
+    from engiopt_flow.harness.experiment import Experiment
+
+    flow, diffusion = (Experiment.plan(name, problem, preset) for name in ("cfm", "diffusion"))
+    assert flow.protocol == diffusion.protocol
+    for size in ("backbone", "layers", "width", "depth", "directions", "octaves"):
+        assert getattr(flow.options, size) == getattr(diffusion.options, size)
