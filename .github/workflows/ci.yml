@@ -14,7 +14,7 @@ jobs:
       matrix:
         include:
           - { python: "3.11", torch: "2.6.0" }
-          - { python: "3.13", torch: "2.13.0" }
+          - { python: "3.13", torch: "2.16.0" }
     steps:
       - uses: actions/checkout@v4
       - uses: actions/setup-python@v5
