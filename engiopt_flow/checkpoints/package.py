@@ -87,7 +87,7 @@ class Package:
             found["problem"] = problem or recorded
         if self.generator == "cgan":
             latent, half = state["z_path.0.weight"].shape[:2]
-            found |= {"latent": latent, "filters": 2 * half}
+            found |= {"latent": latent, "filters": 2 * half, "octaves": 0}
             if config:  # settings from before the paper's sigmoid do not name their tanh
                 found.setdefault("activation", "tanh")
         else:

@@ -118,7 +118,7 @@ def _print(results: list[Record], spec: Spec) -> None:
         row += [str(result["iterations"]), number(result["seconds"])]
         if solid := result.get("solid"):
             row += [f"{solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
-        rows.append(row)
+        rows.append(row[: len(header)])
     print_table(header, rows, left=int(named))
     if len(results) > _SHOWN_CASES:
         print(f"... and {len(results) - _SHOWN_CASES} more.")

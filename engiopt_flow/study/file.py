@@ -110,6 +110,8 @@ def read_study(path: Path) -> StudyFile:
             raise InputError(
                 f"{where}: {key} is empty, so the grid is too. Add an entry."
             ) from None
+        if first["type"] == "value_error":
+            raise InputError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
         raise InputError(f"{where}: {key}: {first['msg']}, not {first['input']!r}.") from None
 
 

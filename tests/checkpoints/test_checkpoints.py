@@ -104,7 +104,8 @@ def test_a_cgan_with_reordered_and_standardized_conditions():
         {"generator": network.state_dict()}, {"latent_dim": 8}, metadata, "generator.pth"
     )
     expected = network(noise(8), torch.tensor([[-1.0, -1.0], [2.0, 1.0]]))
-    np.testing.assert_allclose(sampled(path), expected.clamp(1e-3, 1), atol=1e-6)
+    for preset in ("paper", "quick"):  # a preset's own network must not replace the file's
+        np.testing.assert_allclose(sampled(path, preset=preset), expected.clamp(1e-3, 1), atol=1e-6)
 
 
 def test_several_epochs_are_selected_among_by_the_same_rule(engiopt):

@@ -27,6 +27,11 @@ def test_the_grid_is_the_product_of_its_axes():
     assert [(j.arguments["steps"], j.sampling) for j in retrained] == [(2, [])] * 4 + [(4, [])] * 4
 
 
+def test_a_shape_may_be_written_as_on_the_command_line():
+    [job] = jobs('[[grid]]\ngenerators = ["cfm"]\nshape = "15x30"')
+    assert job.arguments["shape"] == [15, 30]
+
+
 def test_the_shipped_studies_cover_the_papers_tables():
     from engiopt_flow.harness.experiment import Experiment
     from engiopt_flow.runs.published import published_result
@@ -58,6 +63,8 @@ def test_the_shipped_studies_cover_the_papers_tables():
         ('generators = ["cfm"]\n[options]\nwidth = "3"', "width: Input should be a valid integer"),
         ('generators = ["nearest", "cmf"]', "Did you mean 'cfm'"),
         ('generators = ["cfm"]\nsampling = [{width = 3}]', "no sampling setting"),
+        ('generators = ["cfm", "nearest"]\n[options]\nwidth = 3', "in a [[grid]] of its own"),
+        ('[[grid]]\ngenerators = ["cfm"]\nshape = "9 by 9"', "grid 1: A shape is rows x columns"),
         ("generators = [cfm]", "not valid TOML"),
     ],
 )
