@@ -61,7 +61,7 @@ def _finish(
 def finish_all(
     task: Task, designs: Sequence[Design], kinds: Sequence[str], geometry: Geometry
 ) -> Iterator[tuple[int, tuple[Record, dict[str, bytes]]]]:
-    """Each design's position, record and files. Cutting a solid costs more than the design."""
+    """Each design's position, record and files. The workers cut the solids and draw."""
     workers = task.workers if set(kinds) - {"npy"} else 1
     return compute(_finish, [(task, design, kinds, geometry) for design in designs], workers)
 
