@@ -63,6 +63,8 @@ def test_each_distinct_reference_is_simulated_once(smoke, monkeypatch):
     monkeypatch.setattr(
         Beams2D, "simulate_batch", lambda *a: simulated.extend(a[1]) or simulate(*a)
     )
+    # Opening a dataset simulates some training designs, which are no references.
+    monkeypatch.setattr("engiopt_flow.datasets.imported.refuse_other_conventions", lambda *_: None)
     smoke(data="mine.npz", pairs=40)
     assert len(simulated) == len({design.tobytes() for design in simulated}) == 10
 
