@@ -46,6 +46,9 @@ def main(arguments: Sequence[str] | None = None) -> int:
         print(
             "\nInterrupted. Finished work is kept: repeat the command to resume.", file=sys.stderr
         )
+        # If it struck inside a library's `exec`, CPython takes it for unhandled and replaces the
+        # exit status. The next `exec` clears that mark.
+        exec("")
         return 1
     except BrokenPipeError:  # the reader, such as `head`, has all it wants
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -10,6 +10,7 @@ import re
 import shutil
 import signal
 import subprocess
+import sys
 import time
 import uuid
 from contextlib import suppress
@@ -123,17 +124,18 @@ STOPS = {
 
 
 def test_stops_at_random_moments_lose_nothing(job, engiopt, request, record_property):
+    assert engiopt(*job.arguments)[0] == 0  # compiles the kernels, which would stretch the timing
+    whole = job.numbers()
     process, _ = start(job)
-    started = time.monotonic()
+    started = time.time()
     assert process.wait(300) == 0
-    seconds, whole = time.monotonic() - started, job.numbers()
-    assert whole
+    seconds = max(file.stat().st_mtime for file in job.files()) - started
     rng = random.Random(job.line)
     for kill in range(request.config.getoption("kills")):
         # Each command starts at another kind, so that the short form covers them all.
         stop = list(STOPS)[(list(JOBS.values()).index(job) + kill) % len(STOPS)]
         process, family = start(job)
-        time.sleep(rng.uniform(0, 0.8 * seconds))
+        time.sleep(rng.uniform(0, seconds))
         with suppress(ProcessLookupError):
             STOPS[stop](process, family)
         status = process.wait(120)
@@ -187,3 +189,11 @@ def test_each_kind_of_truncated_file_is_made_again_or_named(job, engiopt):
             status = engiopt(*job.arguments, "--overwrite")[0]
         assert (status, job.numbers()) == (0, whole), file
         assert file.stat().st_size > 0.8 * size, file
+
+
+def test_ctrl_c_inside_a_librarys_exec_still_exits_with_1():
+    Path("interrupted.py").write_text(
+        "import sys\nfrom engiopt_flow.cli import list, main\n"
+        "list.main = lambda _: exec('raise KeyboardInterrupt')\nsys.exit(main.main(['list']))\n"
+    )
+    assert subprocess.run([sys.executable, "-m", "interrupted"], timeout=60).returncode == 1
