@@ -16,8 +16,8 @@ def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
     if source == "hub":
         return imported.open_hub(task)
     path = Path(source).expanduser()
-    stored = path.name == str(source) and imported.stored_path(task, path.name).exists()
-    if stored:
+    is_name = path.name == str(source)
+    if is_name and imported.stored_path(task, path.name).exists():
         dataset = imported.open_stored(task, path.name)
         if path.exists() and imported.open_path(task, path).identity != dataset.identity:
             raise InputError(
@@ -26,7 +26,7 @@ def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
             )
         return dataset
     if not path.exists():
-        if places := imported.stored_elsewhere(path.name):
+        if is_name and (places := imported.stored_elsewhere(path.name)):
             raise InputError(f"The import {path.name!r} is for {' or '.join(places)}. Add that.")
         raise InputError(
             f"There is no dataset {str(source)!r}. --data takes local, hub, the path of an npz "

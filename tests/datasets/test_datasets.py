@@ -168,6 +168,7 @@ def test_an_import_on_its_own_grid_says_how_to_use_it(engiopt, empty_cache):
     hint = engiopt("data", "import", "lab.npz", "--shape", "10x20")[1].split("Use it with:")[1]
     assert engiopt("data", "info", *hint.split())[0] == 0
     assert "--shape 10x20" in engiopt("data", "info", "--data", "lab")[2]
+    assert "There is no dataset" in engiopt("data", "info", "--data", "absent/lab")[2]
 
 
 def test_hugging_face_arrays_are_read_in_their_selected_order():

@@ -142,6 +142,25 @@ def test_a_damaged_or_unwritable_cache_of_kernels_changes_nothing():
     assert [loaded_from_cache(), loaded_from_cache()] == [1, 1]
 
 
+@posix
+def test_a_disk_that_fills_during_training_is_named_and_loses_nothing(smoke):
+    import resource
+
+    whole = smoke(out="whole")
+    full = command(
+        "run",
+        *TINY_FLAGS,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_FSIZE, (90_000,) * 2),
+    )
+    assert (full.returncode, "free some space" in full.stderr, "Traceback" in full.stderr) == (
+        1,
+        True,
+        False,
+    )
+    assert not list(Path("runs").rglob("*.partial"))
+    assert smoke().rows == whole.rows
+
+
 def test_an_unwritable_folder_is_named_before_any_work(smoke, monkeypatch):
     Path("file").write_text("mine")
     with pytest.raises(ef.InputError, match=r"Cannot write.*--out"):
