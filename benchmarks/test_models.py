@@ -9,10 +9,10 @@ import pytest
 import torch
 
 import engiopt_flow as ef
-from engiopt_flow import registry
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.timing import time_sampling
 from engiopt_flow.networks.unet import stock_unet
+from engiopt_flow.plugins import registry
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
 GENERATORS = [e.name for e in registry.catalogue().entries["generator"] if ":" not in e.name]

@@ -9,37 +9,37 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from engiopt_flow.core.generator import Generator as Generator
+    from engiopt_flow.core.generator import Trainable as Trainable
+    from engiopt_flow.core.spec import Condition as Condition
+    from engiopt_flow.core.spec import Conditions as Conditions
+    from engiopt_flow.core.spec import Pairs as Pairs
+    from engiopt_flow.core.spec import Spec as Spec
+    from engiopt_flow.core.task import Recipe as Recipe
+    from engiopt_flow.core.task import Task as Task
+    from engiopt_flow.core.trajectory import Trajectory as Trajectory
     from engiopt_flow.designer.design import design as design
-    from engiopt_flow.errors import EngioptError as EngioptError
-    from engiopt_flow.errors import InputError as InputError
-    from engiopt_flow.generator import Generator as Generator
-    from engiopt_flow.generator import Trainable as Trainable
     from engiopt_flow.harness.contract import check_generator as check_generator
     from engiopt_flow.harness.load import load_generator as load_generator
     from engiopt_flow.harness.run import evaluate as evaluate
     from engiopt_flow.harness.run import run as run
-    from engiopt_flow.hookspecs import hookimpl as hookimpl
-    from engiopt_flow.registry import load_task as load_task
-    from engiopt_flow.spec import Condition as Condition
-    from engiopt_flow.spec import Conditions as Conditions
-    from engiopt_flow.spec import Pairs as Pairs
-    from engiopt_flow.spec import Spec as Spec
-    from engiopt_flow.task import Recipe as Recipe
-    from engiopt_flow.task import Task as Task
-    from engiopt_flow.trajectory import Trajectory as Trajectory
+    from engiopt_flow.plugins.hooks import hookimpl as hookimpl
+    from engiopt_flow.plugins.registry import load_task as load_task
+    from engiopt_flow.system.errors import EngioptError as EngioptError
+    from engiopt_flow.system.errors import InputError as InputError
 
 _HOMES = {
     "designer.design": ["design"],
-    "errors": ["EngioptError", "InputError"],
-    "generator": ["Generator", "Trainable"],
+    "system.errors": ["EngioptError", "InputError"],
+    "core.generator": ["Generator", "Trainable"],
     "harness.contract": ["check_generator"],
     "harness.load": ["load_generator"],
     "harness.run": ["evaluate", "run"],
-    "hookspecs": ["hookimpl"],
-    "registry": ["load_task"],
-    "spec": ["Condition", "Conditions", "Pairs", "Spec"],
-    "task": ["Recipe", "Task"],
-    "trajectory": ["Trajectory"],
+    "plugins.hooks": ["hookimpl"],
+    "plugins.registry": ["load_task"],
+    "core.spec": ["Condition", "Conditions", "Pairs", "Spec"],
+    "core.task": ["Recipe", "Task"],
+    "core.trajectory": ["Trajectory"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}
 __all__ = list(_MODULE_OF)

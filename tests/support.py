@@ -18,7 +18,8 @@ TINY_FLAGS = ("--preset", "smoke", "--shape", "10x20", "--workers", "1", "--devi
 COMMAND = (sys.executable, "-m", "engiopt_flow")
 MEAN_PLUGIN = """
 import numpy as np
-from engiopt_flow import Generator, hookimpl
+from engiopt_flow import Generator
+from engiopt_flow import hookimpl
 
 class Mean(Generator):
     \"""Start every case from the mean training design.\"""

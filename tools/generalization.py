@@ -16,7 +16,7 @@ from engiopt_flow.harness.evaluate import Evaluator
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import ensure_selected
 from engiopt_flow.harness.train import train
-from engiopt_flow.runs.rows import Row
+from engiopt_flow.results.rows import Row
 
 OUT = Path("runs/generalization")
 BANDS = {"volfrac": (0.25, 0.2875), "forcedist": (0.45, 0.55)}

@@ -14,7 +14,6 @@ from typing import Any
 import numpy as np
 
 import engiopt_flow as ef
-from engiopt_flow import storage
 from engiopt_flow.cli.display import working
 from engiopt_flow.generators.pretrained import MODELS, quantize
 from engiopt_flow.harness.evaluate import Evaluator
@@ -22,8 +21,9 @@ from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import ensure_selected, load_selected
 from engiopt_flow.harness.train import train
 from engiopt_flow.report.statistics import centre
-from engiopt_flow.runs import tensors
-from engiopt_flow.runs.rows import Row
+from engiopt_flow.results import tensors
+from engiopt_flow.results.rows import Row
+from engiopt_flow.system import storage
 
 SETTINGS: dict[str, dict[str, Any]] = {
     "beams2d": {

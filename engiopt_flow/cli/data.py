@@ -9,18 +9,18 @@ from typing import Literal
 import numpy as np
 import tyro
 
-from engiopt_flow import storage
-from engiopt_flow.arrays import digest
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
+from engiopt_flow.core.spec import parse_shape, shape_text
+from engiopt_flow.core.task import SPLITS
 from engiopt_flow.datasets import imported
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
-from engiopt_flow.errors import InputError, require_at_least, unknown
-from engiopt_flow.registry import load_task
-from engiopt_flow.spec import parse_shape, shape_text
-from engiopt_flow.task import SPLITS
+from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.system import storage
+from engiopt_flow.system.arrays import digest
+from engiopt_flow.system.errors import InputError, require_at_least, unknown
 
 
 @dataclass(frozen=True)

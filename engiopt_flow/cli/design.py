@@ -8,22 +8,23 @@ from typing import Annotated, Any
 
 import tyro
 
-from engiopt_flow import progress, registry, storage
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
+from engiopt_flow.core.spec import Spec, parse_shape, shape_text
 from engiopt_flow.designer.design import Designer, Search
 from engiopt_flow.designer.export import Geometry
 from engiopt_flow.designer.table import read_table
-from engiopt_flow.errors import InputError
-from engiopt_flow.runs.folder import Record
-from engiopt_flow.runs.rows import number
-from engiopt_flow.spec import Spec, parse_shape, shape_text
+from engiopt_flow.plugins import registry
+from engiopt_flow.results.folder import Record
+from engiopt_flow.results.rows import number
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import InputError
 
 _SHOWN_CASES = 20
 
 
 @dataclass(frozen=True)
-class Design:
+class DesignFlags:
     """Get an optimized design for given conditions, or a folder of them for a CSV."""
 
     problem: str = "beams2d"
@@ -58,10 +59,12 @@ def _condition_flags(spec: Spec) -> Any:
 
 
 def main(arguments: Sequence[str]) -> None:
-    spec = registry.task_class(flags.peek(arguments, problem=Design.problem).problem).default_spec
+    spec = registry.task_class(
+        flags.peek(arguments, problem=DesignFlags.problem).problem
+    ).default_spec
     groups = {"case": _condition_flags(spec), "search": Search(), "geometry": Geometry()}
-    parsed = flags.parse("design", arguments, Design, **groups)
-    own: Design = parsed.main
+    parsed = flags.parse("design", arguments, DesignFlags, **groups)
+    own: DesignFlags = parsed.main
     workers = 1 if own.workers is None and own.conditions is None else own.workers
     designer = Designer(own.problem, parse_shape(own.shape), parsed.search, workers)
     with working():

@@ -11,7 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 from rich.table import Table
 
-from engiopt_flow import progress
+from engiopt_flow.system import progress
 
 _LOG_EVERY_SECONDS = 20
 

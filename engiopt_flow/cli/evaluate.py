@@ -6,13 +6,13 @@ from typing import Any
 
 import tyro
 
-from engiopt_flow import storage
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
 from engiopt_flow.cli.run import Run, Scoring, generator_groups
+from engiopt_flow.core.spec import parse_shape
 from engiopt_flow.harness import settings
-from engiopt_flow.spec import parse_shape
+from engiopt_flow.system import storage
 
 
 @dataclass(frozen=True)
@@ -35,8 +35,8 @@ class Evaluate:
 
 def _groups(path: str, generator: str | None) -> dict[str, Any]:
     """The settings that this model takes as flags."""
-    from engiopt_flow.checkpoints.package import Package
     from engiopt_flow.harness.load import find_run
+    from engiopt_flow.interop.checkpoint import Package
 
     folder = find_run(path)
     if folder is None:

@@ -5,7 +5,7 @@ import json
 import sys
 from collections.abc import Sequence
 
-from engiopt_flow.registry import catalogue
+from engiopt_flow.plugins.registry import catalogue
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -26,7 +26,7 @@ def main(arguments: Sequence[str]) -> None:
     for heading, entries in listing.items():
         print(heading.capitalize())
         for entry in entries:
-            own = entry["provider"].endswith("(engiopt_flow.builtin)")
+            own = entry["provider"].endswith("(engiopt_flow.plugins.builtin)")
             origin = "" if own else f" [{entry['provider']}]"
             clash = sum(other["name"] == entry["name"] for other in entries) > 1
             print(f"  {entry['name']:17} {entry['summary']}{origin}{' [name clash]' * clash}")

@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from engiopt_flow import __version__
-from engiopt_flow.errors import EngioptError, InputError, explain, unknown
+from engiopt_flow.system.errors import EngioptError, InputError, explain, unknown
 
 COMMANDS = {
     "run": "Train a generator, select a checkpoint, and score it on the test pairs.",

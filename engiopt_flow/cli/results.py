@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING
 
-from engiopt_flow import storage
 from engiopt_flow.cli.display import print_table
-from engiopt_flow.metrics import METRICS
-from engiopt_flow.runs.published import departures, published_result
-from engiopt_flow.runs.rows import OVERWEIGHT_SHARE, ROWS, number
+from engiopt_flow.results.metrics import METRICS
+from engiopt_flow.results.published import departures, published_result
+from engiopt_flow.results.rows import OVERWEIGHT_SHARE, ROWS, number
+from engiopt_flow.system import storage
 
 if TYPE_CHECKING:
     from engiopt_flow.harness.evaluate import Result

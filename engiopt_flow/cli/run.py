@@ -4,13 +4,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal
 
-from engiopt_flow import registry
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
+from engiopt_flow.core.spec import parse_shape
 from engiopt_flow.harness import settings
-from engiopt_flow.protocol import Protocol
-from engiopt_flow.spec import parse_shape
+from engiopt_flow.harness.protocol import Protocol
+from engiopt_flow.plugins import registry
 
 
 @dataclass(frozen=True)

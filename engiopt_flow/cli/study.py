@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Any, Literal
 
 import tyro
 
-from engiopt_flow import progress, storage
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
-from engiopt_flow.errors import EngioptError
-from engiopt_flow.workers import worker_count
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import EngioptError
+from engiopt_flow.system.workers import worker_count
 
 if TYPE_CHECKING:
     from engiopt_flow.study.plan import Planned
@@ -43,7 +43,7 @@ def main(arguments: Sequence[str]) -> None:
     study = read_study(path)
     jobs = expand(study, path.resolve().parent)
     from engiopt_flow.study import executors
-    from engiopt_flow.study.plan import make_plan
+    from engiopt_flow.study.plan import plan_study
 
     execute: Any = partial(executors.run_locally, out=out, cores=cores)
     if own.executor == "slurm":
@@ -51,7 +51,7 @@ def main(arguments: Sequence[str]) -> None:
         slurm = executors.slurm_executor(out, study.slurm, gpu)
         execute = partial(executors.run_on_slurm, slurm, out=out)
     with working():
-        plan = make_plan(jobs, out, on_this_machine=own.executor == "local")
+        plan = plan_study(jobs, out, on_this_machine=own.executor == "local")
     todo = [item.job for item in plan if not item.finished]
     _print_plan(plan, len(executors.local_slots(todo, cores)) if own.executor == "local" else None)
     if own.dry_run:

@@ -4,8 +4,8 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.spec import Conditions, Pairs
+from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.system.arrays import Array
 
 
 class Dataset(ABC):

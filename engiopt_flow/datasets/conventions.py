@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import InputError
-from engiopt_flow.spec import Pairs
-from engiopt_flow.task import Task
+from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.task import Task
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
 _BETTER = 1.1
 _SAME_VOLUME = 0.02

@@ -5,14 +5,14 @@ from pathlib import Path
 
 import numpy as np
 
-from engiopt_flow import progress, storage
-from engiopt_flow.arrays import Array, digest
+from engiopt_flow.core.spec import Conditions, Pairs, shape_text
+from engiopt_flow.core.task import SPLITS, Task
 from engiopt_flow.datasets import readers
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.conventions import refuse_other_conventions
-from engiopt_flow.errors import DamagedFileError, InputError
-from engiopt_flow.spec import Conditions, Pairs, shape_text
-from engiopt_flow.task import SPLITS, Task
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.arrays import Array, digest
+from engiopt_flow.system.errors import DamagedFileError, InputError
 
 DESIGN_COLUMNS = ("optimal_design", "designs", "design")
 

@@ -7,14 +7,14 @@ from pathlib import Path
 import numpy as np
 from filelock import FileLock, Timeout
 
-from engiopt_flow import progress, storage
-from engiopt_flow.arrays import Array
+from engiopt_flow.core.spec import Conditions, shape_text
+from engiopt_flow.core.task import Task
 from engiopt_flow.datasets.base import Dataset
-from engiopt_flow.errors import DamagedFileError, EngioptError
-from engiopt_flow.sources import source_digest
-from engiopt_flow.spec import Conditions, shape_text
-from engiopt_flow.task import Task
-from engiopt_flow.workers import compute, split
+from engiopt_flow.plugins.identity import source_digest
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import DamagedFileError, EngioptError
+from engiopt_flow.system.workers import compute, split
 
 _SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 

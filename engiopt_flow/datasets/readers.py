@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import InputError, unknown
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError, unknown
 
 Splits = dict[str, dict[str, Array | None]]
 """Each split's columns. One that is not wanted is not read, and holds None."""

@@ -2,11 +2,11 @@
 
 from pathlib import Path
 
+from engiopt_flow.core.task import Task
 from engiopt_flow.datasets import imported
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.local import LocalDataset
-from engiopt_flow.errors import InputError
-from engiopt_flow.task import Task
+from engiopt_flow.system.errors import InputError
 
 
 def open_dataset(task: Task, source: str | Path = "local") -> Dataset:

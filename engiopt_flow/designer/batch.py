@@ -7,14 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow import progress, storage
+from engiopt_flow.core.spec import Conditions
 from engiopt_flow.designer.design import Designer
 from engiopt_flow.designer.export import Geometry
 from engiopt_flow.designer.output import check_formats, finish_all
-from engiopt_flow.errors import InputError
-from engiopt_flow.runs.folder import Record, recover
-from engiopt_flow.runs.rows import csv_text
-from engiopt_flow.spec import Conditions
+from engiopt_flow.results.folder import Record, recover
+from engiopt_flow.results.rows import csv_text
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import InputError
 
 
 class Batch:

@@ -6,14 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow import storage
-from engiopt_flow.arrays import Array, digest
-from engiopt_flow.errors import EngioptError, InputError, require_at_least, unknown
-from engiopt_flow.generator import Sampler, uniform_designs
-from engiopt_flow.registry import generator_class, load_task, task_class
-from engiopt_flow.spec import Columns, Conditions, shape_text
-from engiopt_flow.task import Task
-from engiopt_flow.trajectory import Trajectory
+from engiopt_flow.core.generator import Sampler, uniform_designs
+from engiopt_flow.core.spec import Columns, Conditions, shape_text
+from engiopt_flow.core.task import Task
+from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.plugins.registry import generator_class, load_task, task_class
+from engiopt_flow.system import storage
+from engiopt_flow.system.arrays import Array, digest
+from engiopt_flow.system.errors import EngioptError, InputError, require_at_least, unknown
 
 _COLD_COMPETED = "so the cold start was optimized too and the better one kept."
 MAX_CANDIDATES = 64

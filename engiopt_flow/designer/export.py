@@ -6,8 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import require_at_least
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import require_at_least
 
 DENSITY_FORMATS = ("npy", "png")
 SOLID_FORMATS = ("svg", "stl")

@@ -5,15 +5,15 @@ from pathlib import Path
 
 from scipy import ndimage
 
-from engiopt_flow import storage
+from engiopt_flow.core.spec import Conditions
+from engiopt_flow.core.task import Task
 from engiopt_flow.designer.design import Design, Designer
 from engiopt_flow.designer.export import DENSITY_FORMATS, SOLID_FORMATS, Geometry, render
 from engiopt_flow.designer.solid import solidify
-from engiopt_flow.errors import InputError, unknown
-from engiopt_flow.runs.folder import Record
-from engiopt_flow.spec import Conditions
-from engiopt_flow.task import Task
-from engiopt_flow.workers import compute
+from engiopt_flow.results.folder import Record
+from engiopt_flow.system import storage
+from engiopt_flow.system.errors import InputError, unknown
+from engiopt_flow.system.workers import compute
 
 
 def check_formats(task: Task, kinds: Sequence[str], geometry: Geometry) -> None:

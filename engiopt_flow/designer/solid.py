@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import ndimage
 
-from engiopt_flow.arrays import Array
+from engiopt_flow.core.task import Support, Task
 from engiopt_flow.designer.design import Design
-from engiopt_flow.task import Support, Task
+from engiopt_flow.system.arrays import Array
 
 
 @dataclass(frozen=True)

@@ -8,8 +8,8 @@ from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from engiopt_flow.errors import InputError
-from engiopt_flow.spec import Condition, Spec
+from engiopt_flow.core.spec import Condition, Spec
+from engiopt_flow.system.errors import InputError
 
 MAX_BYTES = 10_000_000
 MAX_CASES = 100_000

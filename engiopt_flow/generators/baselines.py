@@ -1,8 +1,8 @@
 """The two starts that need no model."""
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.generator import Generator, uniform_designs
-from engiopt_flow.spec import Conditions, Pairs
+from engiopt_flow.core.generator import Generator, uniform_designs
+from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.system.arrays import Array
 
 
 class Uniform(Generator):

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torchdiffeq import odeint
 
-from engiopt_flow.errors import require_at_least
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.generators.denoising import Denoising, DenoisingOptions, DenoisingSampling
 from engiopt_flow.networks.backbone import Level
-from engiopt_flow.spec import Pairs
+from engiopt_flow.system.errors import require_at_least
 
 
 class FlowMatching(Denoising):
@@ -42,7 +42,7 @@ class FlowMatching(Denoising):
     def train_step(self, batch: Pairs) -> Tensor:
         x1, conditions = self.tensors(batch)
         x0 = self._noise_scale * torch.randn_like(x1)
-        t = self.cleanness(len(x1))
+        t = self.signal_levels(len(x1))
         xt = torch.lerp(x0, x1, t.view(-1, *[1] * len(self.spec.shape)))
         return self.regress(xt, self._level(t), conditions, target=x1 - x0, design=x1)  # equation 2
 

@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from engiopt_flow.errors import InputError, require_at_least
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.generators.neural import Neural, NeuralOptions, descend
 from engiopt_flow.networks.cgan import GanDiscriminator, GanGenerator
-from engiopt_flow.networks.waves import waves
-from engiopt_flow.spec import Pairs
+from engiopt_flow.networks.fourier import fourier_features
+from engiopt_flow.system.errors import InputError, require_at_least
 
 
 class ConditionalGan(Neural):
@@ -99,7 +99,7 @@ class ConditionalGan(Neural):
 
     def train_step(self, batch: Pairs) -> dict[str, Tensor]:
         real, conditions = self.tensors(batch)
-        conditions = waves(conditions, self.options.octaves)
+        conditions = fourier_features(conditions, self.options.octaves)
         noise = torch.randn(len(real), self.options.latent, device=self.device)
         fake = self.generator.train()(noise, conditions)
         # softplus(-logit) is the cross-entropy for "real", and softplus(logit) for "generated".
@@ -120,4 +120,4 @@ class ConditionalGan(Neural):
 
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
         noise = self.noise(rng, len(conditions), self.options.latent)
-        return self.generator.eval()(noise, waves(conditions, self.options.octaves))
+        return self.generator.eval()(noise, fourier_features(conditions, self.options.octaves))

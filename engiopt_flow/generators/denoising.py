@@ -7,12 +7,12 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from engiopt_flow.errors import InputError, require_at_least
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.generators.neural import Neural, NeuralOptions, Precision, descend
 from engiopt_flow.networks.backbone import Backbone, Level, Predictor, Replay
 from engiopt_flow.networks.compact import Compact
 from engiopt_flow.networks.unet import UNet
-from engiopt_flow.spec import Pairs
+from engiopt_flow.system.errors import InputError, require_at_least
 
 _LEARNING_RATES = {"unet": 4e-4, "compact": 3e-3}
 
@@ -94,7 +94,7 @@ class Denoising(Neural):
                 self.optimizer, rate, max(total_steps, 20), pct_start=0.1, cycle_momentum=False
             )
 
-    def cleanness(self, count: int) -> Tensor:
+    def signal_levels(self, count: int) -> Tensor:
         """Training levels in [0, 1), where 0 is pure noise. The U-Net's are uniform."""
         bias = self.options.noise_bias if self.network.predicts_design else 1.0
         return torch.rand(count, device=self.device) ** bias

@@ -6,10 +6,10 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from engiopt_flow.errors import InputError
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.generators.denoising import Denoising, DenoisingOptions, DenoisingSampling
 from engiopt_flow.networks.backbone import Level
-from engiopt_flow.spec import Pairs
+from engiopt_flow.system.errors import InputError
 
 
 class Diffusion(Denoising):
@@ -57,7 +57,7 @@ class Diffusion(Denoising):
         t = (
             self.options.timesteps
             - 1
-            - (self.cleanness(len(design)) * self.options.timesteps).long()
+            - (self.signal_levels(len(design)) * self.options.timesteps).long()
         )
         _, signal, spread = (
             column[t].view(-1, *[1] * len(self.spec.shape)) for column in self._levels

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.generator import Trainable
-from engiopt_flow.spec import Conditions, Pairs
+from engiopt_flow.core.generator import Trainable
+from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.system.arrays import Array
 
 Precision = Literal["float32", "bfloat16"]
 CHUNK = 256

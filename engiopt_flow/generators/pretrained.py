@@ -9,14 +9,14 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from engiopt_flow import storage
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import InputError
-from engiopt_flow.generator import Generator
+from engiopt_flow.core.generator import Generator
+from engiopt_flow.core.spec import Conditions, Spec
 from engiopt_flow.generators.cfm import FlowMatching
-from engiopt_flow.spec import Conditions, Spec
+from engiopt_flow.system import storage
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
-MODELS = Path(__file__).parent.parent / "models"
+MODELS = Path(__file__).parent / "models"
 _SCALE = ":scale"
 
 

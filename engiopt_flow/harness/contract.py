@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import EngioptError
-from engiopt_flow.generator import Generator, Sampler, Trainable, uniform_designs
+from engiopt_flow.core.generator import Generator, Sampler, Trainable, uniform_designs
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.train import train_epoch
-from engiopt_flow.runs import tensors
-from engiopt_flow.spec import Pairs
+from engiopt_flow.results import tensors
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import EngioptError
 
 _ROWS, _BATCH = 8, 4
 

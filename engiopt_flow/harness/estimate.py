@@ -5,11 +5,11 @@ import time
 
 import numpy as np
 
-from engiopt_flow.generator import Trainable
+from engiopt_flow.core.generator import Trainable
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.train import train_epoch
-from engiopt_flow.spec import Pairs
 
 
 def training_seconds(experiment: Experiment) -> float:

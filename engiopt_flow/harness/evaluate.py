@@ -7,17 +7,18 @@ from pathlib import Path
 
 import numpy as np
 
-from engiopt_flow import metrics, storage
-from engiopt_flow.arrays import Array, digest
-from engiopt_flow.errors import unknown
-from engiopt_flow.generator import Generator, start_bounds, uniform_designs
+from engiopt_flow.core.generator import Generator, start_bounds, uniform_designs
 from engiopt_flow.harness import settings
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.scoring import Scorer
 from engiopt_flow.harness.select import load_selected
-from engiopt_flow.runs.folder import Evaluation, Record, RunFolder
-from engiopt_flow.runs.picture import describe, distinct_cases, draw_designs
-from engiopt_flow.runs.rows import ROWS, Row
+from engiopt_flow.results import metrics
+from engiopt_flow.results.folder import Evaluation, Record, RunFolder
+from engiopt_flow.results.picture import describe, distinct_cases, draw_designs
+from engiopt_flow.results.rows import ROWS, Row
+from engiopt_flow.system import storage
+from engiopt_flow.system.arrays import Array, digest
+from engiopt_flow.system.errors import unknown
 
 
 @dataclass(frozen=True)

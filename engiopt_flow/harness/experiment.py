@@ -11,19 +11,19 @@ import numpy as np
 import torch
 
 from engiopt_flow import __version__
-from engiopt_flow.arrays import Array, digest
+from engiopt_flow.core.generator import Generator, Sampler
+from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.core.task import Task
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.sources import open_dataset
-from engiopt_flow.errors import InputError
-from engiopt_flow.generator import Generator, Sampler
 from engiopt_flow.harness import settings
+from engiopt_flow.harness.protocol import Protocol, generation_seed
 from engiopt_flow.harness.seeding import repeatable
-from engiopt_flow.protocol import Protocol, generation_seed
-from engiopt_flow.registry import load_task
-from engiopt_flow.runs.folder import Record, RunFolder
-from engiopt_flow.sources import source_digest
-from engiopt_flow.spec import Conditions, Pairs
-from engiopt_flow.task import Task
+from engiopt_flow.plugins.identity import source_digest
+from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.results.folder import Record, RunFolder
+from engiopt_flow.system.arrays import Array, digest
+from engiopt_flow.system.errors import InputError
 
 HARNESS_REVISION = "1"
 """Raise it when a change to training, selection or the metrics changes any result."""

@@ -3,14 +3,14 @@
 from pathlib import Path
 from typing import Any
 
-from engiopt_flow import progress, storage
-from engiopt_flow.checkpoints.package import Package
-from engiopt_flow.errors import InputError
-from engiopt_flow.generator import Sampler, Trainable
+from engiopt_flow.core.generator import Sampler, Trainable
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import load_selected
 from engiopt_flow.harness.shortlist import Shortlist
-from engiopt_flow.runs.folder import RunFolder, find_runs
+from engiopt_flow.interop.checkpoint import Package
+from engiopt_flow.results.folder import RunFolder, find_runs
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import InputError
 
 
 def find_run(path: str | Path) -> RunFolder | None:

@@ -3,15 +3,15 @@
 from pathlib import Path
 from typing import Any
 
-from engiopt_flow import progress
-from engiopt_flow.errors import InputError
-from engiopt_flow.generator import Generator
+from engiopt_flow.core.generator import Generator
 from engiopt_flow.harness.estimate import duration, training_seconds
 from engiopt_flow.harness.evaluate import Evaluator, Result, check_split
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.load import find_run, import_checkpoints, open_finished, plan_import
 from engiopt_flow.harness.select import ensure_selected
 from engiopt_flow.harness.train import train
+from engiopt_flow.system import progress
+from engiopt_flow.system.errors import InputError
 
 
 def run(

@@ -4,11 +4,11 @@ from functools import cached_property
 
 import numpy as np
 
-from engiopt_flow import progress
-from engiopt_flow.arrays import Array
+from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.harness.experiment import Experiment
-from engiopt_flow.metrics import Cases
-from engiopt_flow.trajectory import Trajectory
+from engiopt_flow.results.metrics import Cases
+from engiopt_flow.system import progress
+from engiopt_flow.system.arrays import Array
 
 
 def _distinct(*arrays: Array) -> tuple[Array, Array]:

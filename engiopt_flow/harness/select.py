@@ -4,14 +4,14 @@ from collections.abc import Callable
 
 import numpy as np
 
-from engiopt_flow import progress, storage
-from engiopt_flow.generator import Generator, Trainable
+from engiopt_flow.core.generator import Generator, Trainable
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.scoring import Scorer
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.shortlist import Shortlist
-from engiopt_flow.runs import tensors
-from engiopt_flow.runs.folder import Record, RunFolder, recover
+from engiopt_flow.results import tensors
+from engiopt_flow.results.folder import Record, RunFolder, recover
+from engiopt_flow.system import progress, storage
 
 CheckpointSource = Callable[[Experiment, Trainable, RunFolder], Shortlist]
 """Training, or the import of checkpoints that were trained elsewhere."""

@@ -8,11 +8,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from engiopt_flow import plugin_files, registry, storage
-from engiopt_flow.errors import InputError, unknown
-from engiopt_flow.generator import Generator
-from engiopt_flow.protocol import PRESETS, Protocol
-from engiopt_flow.task import Task
+from engiopt_flow.core.generator import Generator
+from engiopt_flow.core.task import Task
+from engiopt_flow.harness.protocol import PRESETS, Protocol
+from engiopt_flow.plugins import files, registry
+from engiopt_flow.system import storage
+from engiopt_flow.system.errors import InputError, unknown
 
 RESERVED = {
     *("generator", "problem", "preset", "seed", "out", "data", "backend", "device", "workers"),
@@ -39,7 +40,7 @@ def choose(generator: str | type[Generator]) -> Choice:
     cls = registry.generator_class(generator)
     if not isinstance(generator, str):
         return Choice(cls, cls.__name__, None)
-    in_file = plugin_files.split_reference(generator)
+    in_file = files.split_reference(generator)
     if in_file is None:
         return Choice(cls, generator, generator)
     path, attribute = in_file
@@ -56,7 +57,7 @@ def choose_recorded(record: Mapping[str, Any], named: str | type[Generator] | No
         if choice.name != name:
             raise InputError(f"This run is of {name}, not {choice.name}. Name that generator.")
         return choice
-    in_file = plugin_files.split_reference(reference) if reference else None
+    in_file = files.split_reference(reference) if reference else None
     if reference is None or (in_file and not _trust_file(in_file[0]).exists()):
         raise InputError(
             f"This run's generator, {name}, is not an installed plugin, and opening a run never "

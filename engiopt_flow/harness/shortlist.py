@@ -3,11 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from engiopt_flow import metrics
-from engiopt_flow.generator import Trainable
+from engiopt_flow.core.generator import Trainable
 from engiopt_flow.harness.experiment import Experiment
-from engiopt_flow.runs import tensors
-from engiopt_flow.runs.folder import RunFolder
+from engiopt_flow.results import metrics, tensors
+from engiopt_flow.results.folder import RunFolder
 
 
 @dataclass

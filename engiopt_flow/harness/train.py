@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow import progress, storage
-from engiopt_flow.errors import EngioptError
-from engiopt_flow.generator import Trainable
+from engiopt_flow.core.generator import Trainable
+from engiopt_flow.core.spec import Pairs
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.shortlist import Shortlist
-from engiopt_flow.runs import tensors
-from engiopt_flow.runs.folder import RunFolder
-from engiopt_flow.spec import Pairs
+from engiopt_flow.results import tensors
+from engiopt_flow.results.folder import RunFolder
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import EngioptError
 
 SAVE_EVERY_SECONDS = 15
 # A mean loss this many times the first step's has diverged, even while it is still finite.

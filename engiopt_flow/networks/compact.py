@@ -6,8 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from engiopt_flow.networks.backbone import Backbone, Level, Predictor
+from engiopt_flow.networks.fourier import fourier_features
 from engiopt_flow.networks.linear import Linear, linear
-from engiopt_flow.networks.waves import waves
 
 _LEVEL_OCTAVES = 4
 
@@ -73,7 +73,7 @@ class Compact(Backbone):
         of_state, of_conditions = self.embed.weight.split(self._sizes, dim=1)
         standard = (conditions - self.condition_mean) * self.condition_scale
         context = nn.functional.linear(
-            waves(standard, self._octaves), of_conditions, self.embed.bias
+            fourier_features(standard, self._octaves), of_conditions, self.embed.bias
         )
 
         def predict(x: Tensor, level: Level) -> Tensor:
@@ -81,7 +81,7 @@ class Compact(Backbone):
             # Each component's Wiener estimate, in units of its spread over the training set.
             gain = signal * self.spread / ((signal * self.spread) ** 2 + noise**2 + 1e-6)
             state = (linear(x.flatten(1), self.basis) - signal * self.centre) * gain
-            clarity = waves(2 * signal / (signal + noise / 3), _LEVEL_OCTAVES)
+            clarity = fourier_features(2 * signal / (signal + noise / 3), _LEVEL_OCTAVES)
             features = torch.cat([self._state_gain * state, clarity.expand(len(x), -1)], dim=1)
             hidden = context + nn.functional.linear(features, of_state)
             for block in self.blocks:

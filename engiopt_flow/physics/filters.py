@@ -4,8 +4,8 @@ from functools import lru_cache
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
 from engiopt_flow.physics.kernels import kernel
+from engiopt_flow.system.arrays import Array
 
 
 @kernel(fastmath={"contract"})

@@ -7,10 +7,10 @@ from functools import lru_cache
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.physics.heat import Plate, lumped_mass
-from engiopt_flow.physics.ipopt import Ipopt
-from engiopt_flow.trajectory import Trajectory
+from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.physics.equations.heat import Plate, lumped_mass
+from engiopt_flow.physics.optimizers.ipopt import Ipopt
+from engiopt_flow.system.arrays import Array
 
 # Quirk 4: the gradient is integrated with this rule, and the objective with another.
 DEGREE_FOUR = np.array(

@@ -16,14 +16,14 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-from engiopt_flow import storage
-from engiopt_flow.errors import EngioptError
+from engiopt_flow.system import storage
+from engiopt_flow.system.errors import EngioptError
 
 
 @cache
 def _build() -> str:
     """All that a kernel depends on, beside its signature and the processor."""
-    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
+    sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
     return f"{storage.checksum(sources)} {numba.__version__} {sys.version}"
 
 

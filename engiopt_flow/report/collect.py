@@ -8,13 +8,13 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow import storage
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import DamagedFileError, InputError
-from engiopt_flow.runs.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.runs.published import MAIN_SAMPLING, departures, published_result
-from engiopt_flow.runs.rows import ROWS, Row
-from engiopt_flow.spec import shape_text
+from engiopt_flow.core.spec import shape_text
+from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
+from engiopt_flow.results.published import MAIN_SAMPLING, departures, published_result
+from engiopt_flow.results.rows import ROWS, Row
+from engiopt_flow.system import storage
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import DamagedFileError, InputError
 
 
 @dataclass(frozen=True)

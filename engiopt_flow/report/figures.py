@@ -9,12 +9,12 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.metrics import Cases
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import Section, Series
-from engiopt_flow.runs.picture import describe, distinct_cases, draw_designs
-from engiopt_flow.runs.rows import Row, number
+from engiopt_flow.results.metrics import Cases
+from engiopt_flow.results.picture import describe, distinct_cases, draw_designs
+from engiopt_flow.results.rows import Row, number
+from engiopt_flow.system.arrays import Array
 
 MAX_SERIES = 10
 """A picture shows only the first generators of a large section. The tables hold them all."""

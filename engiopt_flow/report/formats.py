@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from engiopt_flow.report.tables import Cell, Figure, Table
-from engiopt_flow.runs.rows import csv_text, number
+from engiopt_flow.results.rows import csv_text, number
 
 _LATEX = {
     **{character: "\\" + character for character in "&%$#_{}"},

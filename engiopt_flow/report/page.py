@@ -6,13 +6,14 @@ from typing import Any
 
 import jinja2
 
-from engiopt_flow import __version__, progress, storage
-from engiopt_flow.errors import InputError
+from engiopt_flow import __version__
 from engiopt_flow.report import formats
 from engiopt_flow.report.collect import Section, collect, describe_settings
 from engiopt_flow.report.figures import PICTURES
 from engiopt_flow.report.tables import make_tables
-from engiopt_flow.runs.folder import recover
+from engiopt_flow.results.folder import recover
+from engiopt_flow.system import progress, storage
+from engiopt_flow.system.errors import InputError
 
 _FORMATS = {"csv": formats.to_csv, "md": formats.to_markdown, "tex": formats.to_latex}
 

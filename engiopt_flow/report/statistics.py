@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from engiopt_flow.arrays import Array
+from engiopt_flow.system.arrays import Array
 
 RESAMPLES = 5000
 MIN_SEEDS = 3

@@ -8,7 +8,7 @@ import numpy as np
 
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import Section, Series, describe_settings
-from engiopt_flow.runs.rows import OVERWEIGHT_SHARE, Row
+from engiopt_flow.results.rows import OVERWEIGHT_SHARE, Row
 
 HEADINGS = {
     "cog": "COG",

@@ -9,13 +9,13 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from engiopt_flow.errors import EngioptError, InputError
 from engiopt_flow.harness.settings import fingerprint, slug
-from engiopt_flow.study.file import Job
+from engiopt_flow.study.file import RunRequest
 from engiopt_flow.study.job import perform
-from engiopt_flow.workers import THREAD_VARIABLES
+from engiopt_flow.system.errors import EngioptError, InputError
+from engiopt_flow.system.workers import THREAD_VARIABLES
 
-Outcomes = Iterator[tuple[Job, str | None]]
+Outcomes = Iterator[tuple[RunRequest, str | None]]
 
 
 def visible_gpus() -> list[str]:
@@ -26,11 +26,11 @@ def visible_gpus() -> list[str]:
     return listed.split(",")[:count] if listed else [str(index) for index in range(count)]
 
 
-def _uses_gpu(job: Job) -> bool:
+def _uses_gpu(job: RunRequest) -> bool:
     return job.arguments["device"] in ("auto", "cuda")
 
 
-def local_slots(jobs: Sequence[Job], cores: int) -> list[dict[str, str]]:
+def local_slots(jobs: Sequence[RunRequest], cores: int) -> list[dict[str, str]]:
     """The environment of each process that can run at once: one for each GPU, or each core."""
     gpus = visible_gpus() if any(map(_uses_gpu, jobs)) else []
     # Jobs that name one device take turns on it.
@@ -41,11 +41,13 @@ def local_slots(jobs: Sequence[Job], cores: int) -> list[dict[str, str]]:
     return [threads | pinned[slot] for slot in range(count)]
 
 
-def run_locally(jobs: Sequence[Job], out: Path, cores: int, timing: bool = False) -> Outcomes:
+def run_locally(
+    jobs: Sequence[RunRequest], out: Path, cores: int, timing: bool = False
+) -> Outcomes:
     """One process for each job, so that a crash takes no other with it. Timing runs alone."""
     free = local_slots(jobs[:1] if timing else jobs, cores)
     waiting = list(jobs)[::-1]
-    running: dict[subprocess.Popen[bytes], tuple[Job, dict[str, str], Path]] = {}
+    running: dict[subprocess.Popen[bytes], tuple[RunRequest, dict[str, str], Path]] = {}
     try:
         while waiting or running:
             while waiting and free:
@@ -64,7 +66,7 @@ def run_locally(jobs: Sequence[Job], out: Path, cores: int, timing: bool = False
 
 
 def _start(
-    job: Job, out: Path, timing: bool, slot: dict[str, str], log: Path
+    job: RunRequest, out: Path, timing: bool, slot: dict[str, str], log: Path
 ) -> subprocess.Popen[bytes]:
     workers = int(slot[THREAD_VARIABLES[0]])
     request = {"job": vars(job), "out": str(out), "workers": workers, "timing": timing}
@@ -98,7 +100,7 @@ class _Requeued:
         return submitit.helpers.DelayedSubmission(self, *arguments)
 
 
-def pin_devices(jobs: Sequence[Job], parameters: Mapping[str, Any]) -> bool:
+def pin_devices(jobs: Sequence[RunRequest], parameters: Mapping[str, Any]) -> bool:
     """Settle "auto" by what jobs will be given, not by this node. True if a GPU must be added."""
     asked = any(value and ("gpu" in key or "gres" in key) for key, value in parameters.items())
     for job in jobs:
@@ -129,7 +131,9 @@ def slurm_executor(
     return executor
 
 
-def run_on_slurm(executor: Any, jobs: Sequence[Job], out: Path, timing: bool = False) -> Outcomes:
+def run_on_slurm(
+    executor: Any, jobs: Sequence[RunRequest], out: Path, timing: bool = False
+) -> Outcomes:
     """One job array. Timing takes its jobs one at a time, each with a node to itself."""
     if not jobs:
         return

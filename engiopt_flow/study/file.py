@@ -8,8 +8,8 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError
 
-from engiopt_flow.errors import InputError, unknown
-from engiopt_flow.spec import parse_shape
+from engiopt_flow.core.spec import parse_shape
+from engiopt_flow.system.errors import InputError, unknown
 
 SHIPPED = Path(__file__).parent / "files"
 MAX_BYTES = 1_000_000
@@ -52,7 +52,7 @@ class StudyFile(Grid):
 
 
 @dataclass(frozen=True)
-class Job:
+class RunRequest:
     """One run, and the further sampling settings to score it under."""
 
     arguments: dict[str, Any]
@@ -115,7 +115,7 @@ def read_study(path: Path) -> StudyFile:
         raise InputError(f"{where}: {key}: {first['msg']}, not {first['input']!r}.") from None
 
 
-def expand(study: StudyFile, folder: Path) -> list[Job]:
+def expand(study: StudyFile, folder: Path) -> list[RunRequest]:
     """Every job, a problem at a time. Paths in the file are relative to its `folder`."""
     jobs = []
     for own in study.grid or [Grid()]:
@@ -139,7 +139,7 @@ def expand(study: StudyFile, folder: Path) -> list[Job]:
             located = f"{folder / file}:{attribute}" if file.endswith(".py") else generator
             arguments = {"generator": located, "problem": problem, "seed": seed, **shared}
             arguments |= dict(zip(axes, values, strict=True)) | variant
-            jobs.append(Job(arguments, grid.split, [] if grid.retrain else grid.sampling))
+            jobs.append(RunRequest(arguments, grid.split, [] if grid.retrain else grid.sampling))
             if len(jobs) > MAX_JOBS:
                 raise InputError(f"The study is past the limit of {MAX_JOBS:,} runs. Split it.")
     problems = [job.arguments["problem"] for job in jobs]

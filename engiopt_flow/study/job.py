@@ -7,15 +7,15 @@ import sys
 from functools import partial
 from typing import Any
 
-from engiopt_flow import storage
-from engiopt_flow.errors import explain
-from engiopt_flow.study.file import Job
-from engiopt_flow.workers import follow_parent
+from engiopt_flow.study.file import RunRequest
+from engiopt_flow.system import storage
+from engiopt_flow.system.errors import explain
+from engiopt_flow.system.workers import follow_parent
 
 _PIPE_BYTES = 2000  # fits any system's pipe, which is read only after the job has ended
 
 
-def perform(job: Job, out: str, workers: int | None, timing: bool) -> None:
+def perform(job: RunRequest, out: str, workers: int | None, timing: bool) -> None:
     """Run and score the job or, with `timing`, measure its sampling throughput."""
     from engiopt_flow.harness.evaluate import Evaluator
     from engiopt_flow.harness.experiment import Experiment, hardware_name
@@ -23,8 +23,8 @@ def perform(job: Job, out: str, workers: int | None, timing: bool) -> None:
     from engiopt_flow.harness.select import ensure_selected
     from engiopt_flow.harness.timing import time_sampling
     from engiopt_flow.harness.train import train
-    from engiopt_flow.runs.folder import recover
-    from engiopt_flow.runs.rows import Row
+    from engiopt_flow.results.folder import recover
+    from engiopt_flow.results.rows import Row
     from engiopt_flow.study.plan import variants
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
@@ -53,7 +53,7 @@ def main() -> None:
     with os.fdopen(os.dup(1), "wb") as reason:
         os.dup2(2, 1)
         try:
-            perform(Job(**request.pop("job")), **request)
+            perform(RunRequest(**request.pop("job")), **request)
         except Exception as error:
             reason.write(" ".join(explain(error).split()).encode(errors="replace")[:_PIPE_BYTES])
             raise

@@ -8,19 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow import progress
-from engiopt_flow.errors import DamagedFileError, InputError
 from engiopt_flow.harness import settings
 from engiopt_flow.harness.estimate import training_seconds
 from engiopt_flow.harness.evaluate import Evaluator
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import is_selected
-from engiopt_flow.runs.folder import RunFolder, recover
-from engiopt_flow.runs.rows import ROWS, Row
-from engiopt_flow.study.file import Job
+from engiopt_flow.results.folder import RunFolder, recover
+from engiopt_flow.results.rows import ROWS, Row
+from engiopt_flow.study.file import RunRequest
+from engiopt_flow.system import progress
+from engiopt_flow.system.errors import DamagedFileError, InputError
 
 
-def variants(experiment: Experiment, job: Job) -> list[Experiment]:
+def variants(experiment: Experiment, job: RunRequest) -> list[Experiment]:
     """The experiment under each of the job's sampling settings, its own first."""
     found = [experiment]
     for changes in job.sampling:
@@ -34,7 +34,7 @@ def variants(experiment: Experiment, job: Job) -> list[Experiment]:
 
 @dataclass(frozen=True)
 class Planned:
-    job: Job
+    job: RunRequest
     folder: RunFolder
     finished: bool
     timed: bool
@@ -84,12 +84,12 @@ class _Costs:
         return training + batches * protocol.pairs * self._seconds[physics]
 
 
-def make_plan(jobs: list[Job], out: Path, on_this_machine: bool) -> list[Planned]:
+def plan_study(jobs: list[RunRequest], out: Path, on_this_machine: bool) -> list[Planned]:
     """Check every job, then see which are finished. Jobs for one folder become one."""
-    merged: dict[Path, Job] = {}
+    merged: dict[Path, RunRequest] = {}
     datasets = {}
 
-    def plan(job: Job) -> Experiment:
+    def plan(job: RunRequest) -> Experiment:
         # A login node need not have the GPU that its jobs will get.
         remote = not on_this_machine and job.arguments["device"].startswith("cuda")
         arguments: dict[str, Any] = {**job.arguments, "device": "cpu"} if remote else job.arguments

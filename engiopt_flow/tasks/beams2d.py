@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.spec import Condition, Spec
-from engiopt_flow.task import Recipe, Support
-from engiopt_flow.tasks import engibench
+from engiopt_flow.core.spec import Condition, Spec
+from engiopt_flow.core.task import Recipe, Support
+from engiopt_flow.interop import engibench
+from engiopt_flow.system.arrays import Array
 from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
 
 

@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.errors import InputError
-from engiopt_flow.spec import Condition, Conditions, Spec
-from engiopt_flow.task import Recipe, Support, Task
-from engiopt_flow.tasks import engibench
-from engiopt_flow.trajectory import Trajectory
+from engiopt_flow.core.spec import Condition, Conditions, Spec
+from engiopt_flow.core.task import Recipe, Support, Task
+from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.interop import engibench
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
 if TYPE_CHECKING:
-    from engiopt_flow.physics.heat import Plate
+    from engiopt_flow.physics.equations.heat import Plate
 
 
 class _NativeHeat(Task):
@@ -53,14 +53,14 @@ class _NativeHeat(Task):
         ]
 
     def support(self, row: Mapping[str, float]) -> Support:
-        from engiopt_flow.physics.heat import sink_nodes
+        from engiopt_flow.physics.equations.heat import sink_nodes
 
         return Support(None, (sink_nodes(self.shape[0], row["length"]),))
 
     def _cases(
         self, designs: Array | None, conditions: Conditions
     ) -> Iterator[tuple["Plate", Any, float]]:
-        from engiopt_flow.physics.heat import plate
+        from engiopt_flow.physics.equations.heat import plate
 
         for index, row in enumerate(conditions.rows()):
             design = None if designs is None else designs[index]

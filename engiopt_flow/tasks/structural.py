@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from engiopt_flow.arrays import Array
-from engiopt_flow.spec import Condition, Conditions
-from engiopt_flow.task import Support, Task
-from engiopt_flow.trajectory import Trajectory
+from engiopt_flow.core.spec import Condition, Conditions
+from engiopt_flow.core.task import Support, Task
+from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.system.arrays import Array
 
 if TYPE_CHECKING:
-    from engiopt_flow.physics.simp import LoadCase
+    from engiopt_flow.physics.optimizers.simp import LoadCase
 
 VOLFRAC = Condition("volfrac", 0.35, 0.0, 1.0, low_excluded=True)
 RMIN = Condition("rmin", 2.0, 0.0, 50.0, low_excluded=True)
@@ -79,8 +79,8 @@ class StructuralTask(Task):
         self, designs: Array | None, conditions: Conditions, job: Callable[["LoadCase", Any], Any]
     ) -> list[Any]:
         # Imported here because numba is slow to load, and a finished run needs no physics.
-        from engiopt_flow.physics.elasticity import structure_for
-        from engiopt_flow.physics.simp import LoadCase
+        from engiopt_flow.physics.equations.elasticity import structure_for
+        from engiopt_flow.physics.optimizers.simp import LoadCase
 
         structure = structure_for(self.held())
         cases = (

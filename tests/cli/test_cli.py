@@ -7,7 +7,7 @@ import pytest
 from support import MEAN_PLUGIN, TINY_FLAGS
 
 from engiopt_flow.cli.main import COMMANDS
-from engiopt_flow.metrics import METRICS
+from engiopt_flow.results.metrics import METRICS
 
 
 def test_run_prints_one_table_with_its_context_and_draws_a_picture(engiopt):

@@ -8,7 +8,7 @@ import pytest
 from support import MEAN_PLUGIN, ROOT, TINY_FLAGS
 
 import engiopt_flow as ef
-from engiopt_flow import registry
+from engiopt_flow.plugins import registry
 
 
 @pytest.fixture

@@ -13,8 +13,8 @@ import pytest
 from support import COMMAND, DATA, SHAPE, TINY_FLAGS, command, hear_ctrl_c, wait_for
 
 import engiopt_flow as ef
-from engiopt_flow import storage
-from engiopt_flow.runs.folder import RunFolder
+from engiopt_flow.results.folder import RunFolder
+from engiopt_flow.system import storage
 
 posix = pytest.mark.skipif(os.name != "posix", reason="uses POSIX signals and limits")
 
@@ -76,7 +76,7 @@ def test_a_second_process_on_a_run_is_told_so(smoke):
 
 
 def test_a_dead_worker_is_named_and_the_next_call_works():
-    from engiopt_flow.workers import compute
+    from engiopt_flow.system.workers import compute
 
     with pytest.raises(ef.EngioptError, match="worker process died"):
         list(compute(os._exit, [(1,), (1,)], workers=2))
@@ -182,7 +182,7 @@ def test_a_newer_format_is_refused_and_not_replaced(smoke):
 def test_a_resume_file_of_a_newer_format_is_refused():
     import torch
 
-    from engiopt_flow.runs.tensors import read_state
+    from engiopt_flow.results.tensors import read_state
 
     torch.save({"format": 99}, "resume.pt")
     with pytest.raises(ef.InputError, match="newer release"):

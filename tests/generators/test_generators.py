@@ -6,7 +6,7 @@ import torch
 from support import SHAPE, make, trained
 
 import engiopt_flow as ef
-from engiopt_flow.generator import Sampler
+from engiopt_flow.core.generator import Sampler
 from engiopt_flow.generators import neural
 from engiopt_flow.generators.cfm import integrate
 from engiopt_flow.generators.pretrained import MODELS, dequantize, quantize

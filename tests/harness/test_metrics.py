@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engiopt_flow import metrics
-from engiopt_flow.protocol import Protocol, generation_seed
+from engiopt_flow.harness.protocol import Protocol, generation_seed
+from engiopt_flow.results import metrics
 
 NAN = np.nan
 

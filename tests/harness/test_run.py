@@ -7,7 +7,7 @@ from support import MEAN_PLUGIN, SHAPE, user_columns
 
 import engiopt_flow as ef
 from engiopt_flow.datasets.local import LocalDataset
-from engiopt_flow.runs.folder import RunFolder
+from engiopt_flow.results.folder import RunFolder
 from engiopt_flow.tasks.beams2d import Beams2D
 
 
@@ -178,7 +178,7 @@ def test_a_plugins_own_helpers_count_as_its_source(smoke):
 
 @pytest.mark.parametrize("edit", ["0.1", "0.2", "0.3", "0.4"])
 def test_edits_in_a_notebook_count_too(edit):
-    from engiopt_flow.sources import source_digest
+    from engiopt_flow.plugins.identity import source_digest
 
     cell = (
         "def helper(x=0.1): return x * 0.2\n"

@@ -7,9 +7,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engiopt_flow.physics.elasticity import Structure, element_stiffness
+from engiopt_flow.physics.equations.elasticity import Structure, element_stiffness
 from engiopt_flow.physics.filters import ConeFilter, print_layers, print_layers_adjoint
-from engiopt_flow.physics.solver import GridSolver
+from engiopt_flow.physics.solvers.direct import GridSolver
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 

@@ -13,8 +13,8 @@ from support import SHAPE, TINY_FLAGS, user_columns
 import engiopt_flow as ef
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import collect
-from engiopt_flow.runs import published
-from engiopt_flow.runs.published import published_result
+from engiopt_flow.results import published
+from engiopt_flow.results.published import published_result
 
 
 def table(name):

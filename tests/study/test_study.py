@@ -7,7 +7,7 @@ import pytest
 from support import COMMAND, MEAN_PLUGIN, wait_for
 
 from engiopt_flow.study import executors
-from engiopt_flow.study.file import SHIPPED, Job, expand, read_study
+from engiopt_flow.study.file import SHIPPED, RunRequest, expand, read_study
 
 HEAD = 'preset = "smoke"\nshape = [10, 20]\ndevice = "cpu"\n'
 
@@ -34,7 +34,7 @@ def test_a_shape_may_be_written_as_on_the_command_line():
 
 def test_the_shipped_studies_cover_the_papers_tables():
     from engiopt_flow.harness.experiment import Experiment
-    from engiopt_flow.runs.published import published_result
+    from engiopt_flow.results.published import published_result
 
     paper, quick = (expand(read_study(SHIPPED / f"{n}.toml"), SHIPPED) for n in ("paper", "quick"))
     assert (len(paper), len(quick)) == (2 * 11 * 10, 25)
@@ -112,7 +112,7 @@ def test_a_generator_that_crashes_while_it_is_timed_does_not_stop_the_plan(engio
 
 
 def test_slots_share_cores_and_gpus_without_oversubscribing(monkeypatch):
-    many = [Job({"device": "auto"}, "test", [])] * 9
+    many = [RunRequest({"device": "auto"}, "test", [])] * 9
 
     def slots(count, cores, gpus):
         monkeypatch.setattr(executors, "visible_gpus", lambda: gpus)

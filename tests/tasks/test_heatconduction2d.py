@@ -7,7 +7,8 @@ import pytest
 from support import DATA
 
 import engiopt_flow as ef
-from engiopt_flow.physics import heat, heat_quirks
+from engiopt_flow.physics import heat_quirks
+from engiopt_flow.physics.equations import heat
 
 
 def golden(pattern):
@@ -126,7 +127,7 @@ def test_a_failed_ipopt_run_is_a_failed_case(smoke, monkeypatch):
 
 
 def test_ctrl_c_inside_ipopt_is_not_swallowed():
-    from engiopt_flow.physics.ipopt import Ipopt
+    from engiopt_flow.physics.optimizers.ipopt import Ipopt
 
     def interrupt(_):
         raise KeyboardInterrupt

@@ -1,1 +1,0 @@
-"""Reads EngiOpt's checkpoints as weights and settings of our own generators."""

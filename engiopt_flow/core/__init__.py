@@ -1,0 +1,1 @@
+"""What problems and generators are, and the values that pass between them. It needs only numpy."""

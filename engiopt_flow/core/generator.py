@@ -1,0 +1,154 @@
+"""What a generator plugin implements."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any, ClassVar
+
+import numpy as np
+
+from engiopt_flow.core.spec import Columns, Conditions, Pairs, Spec
+from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import EngioptError, InputError
+
+DENSITY_FLOOR = 1e-3
+"""The paper clips every start to this share of the range above the lower bound."""
+
+
+@dataclass(frozen=True)
+class NoSettings:
+    pass
+
+
+class Generator(ABC):
+    """Proposes a starting design for each row of conditions."""
+
+    Options: ClassVar[type[Any]] = NoSettings
+    """A frozen dataclass of the settings that change the weights. Its fields become flags."""
+    Sampling: ClassVar[type[Any]] = NoSettings
+    """The same for settings that do not, which `engiopt evaluate` can change afterwards."""
+    presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
+    """For each preset's name, the settings that it changes for this generator."""
+    needs_training_data: ClassVar[bool] = True
+    """False for a generator with nothing to fit, so that no training rows are computed for it."""
+    trained_elsewhere: ClassVar[bool] = False
+    """True if the harness cannot vouch for the data behind the weights. Reports say so."""
+
+    def __init__(self, spec: Spec, options: Any = None, sampling: Any = None, device: str = "cpu"):
+        self.spec = spec
+        self.options = self.Options() if options is None else options
+        self.sampling = self.Sampling() if sampling is None else sampling
+        self.device = device
+
+    def fit(self, train: Pairs) -> None:  # noqa: B027  (optional)
+        """Learn from the training pairs. It is called again whenever the run is loaded."""
+
+    @abstractmethod
+    def sample(self, conditions: Conditions, seed: int) -> Array:
+        """(len(conditions), *spec.shape) designs, the same for the same seed."""
+
+    @property
+    def evaluations(self) -> int:
+        """Network evaluations for each sample (the paper's NFE)."""
+        return 1
+
+    @classmethod
+    def external_state(cls, spec: Spec, options: Any) -> str:
+        """A digest of weights read from outside the run, so that new weights make a new run."""
+        return ""
+
+
+class Trainable(Generator):
+    """A generator that the harness trains batch by batch, validates, stops and checkpoints.
+
+    Create networks in `__init__` and optimizers in `prepare`, as attributes: every attribute with
+    a `state_dict` is saved. Keep statistics of the data in buffers, since a finished run is loaded
+    without `prepare`. The harness seeds torch, numpy and `random` before each epoch.
+    """
+
+    def prepare(self, train: Pairs, total_steps: int) -> None:
+        """Called before the first step, also of a resumed run."""
+
+    @abstractmethod
+    def train_step(self, batch: Pairs) -> Any:
+        """Take one step. Return the loss, or a mapping of named losses, as tensors or numbers."""
+
+    def weights(self) -> dict[str, Any]:
+        """The tensors that sampling needs. By default, those of every torch module."""
+        return {
+            f"{name}.{key}": tensor
+            for name, part in self._parts(modules=True).items()
+            for key, tensor in part.state_dict().items()
+        }
+
+    def load_weights(self, weights: Mapping[str, Any]) -> None:
+        for name, part in self._parts(modules=True).items():
+            prefix = f"{name}."
+            part.load_state_dict(
+                {
+                    key.removeprefix(prefix): weights[key]
+                    for key in weights
+                    if key.startswith(prefix)
+                }
+            )
+
+    def training_state(self) -> dict[str, Any]:
+        """What else resuming needs. By default, the state of optimizers and schedulers."""
+        return {name: part.state_dict() for name, part in self._parts(modules=False).items()}
+
+    def load_training_state(self, state: Mapping[str, Any]) -> None:
+        for name, part in self._parts(modules=False).items():
+            part.load_state_dict(state[name])
+
+    def _parts(self, modules: bool) -> dict[str, Any]:
+        return {
+            name: part
+            for name, part in vars(self).items()
+            if hasattr(part, "state_dict") and hasattr(part, "parameters") == modules
+        }
+
+
+def start_bounds(spec: Spec) -> tuple[float, float]:
+    """The range that every start is clipped to."""
+    low, high = spec.bounds
+    return low + DENSITY_FLOOR * (high - low), high
+
+
+def uniform_designs(spec: Spec, conditions: Conditions) -> Array:
+    """The material spread evenly, or the middle of the bounds where no volume is set."""
+    levels = (
+        conditions[spec.volume] if spec.volume else np.full(len(conditions), np.mean(spec.bounds))
+    )
+    return np.multiply.outer(levels, np.ones(spec.shape))
+
+
+@dataclass(frozen=True)
+class Sampler:
+    """A fitted generator for callers: plain conditions in, checked and clipped designs out."""
+
+    generator: Generator
+    name: str
+
+    @property
+    def spec(self) -> Spec:
+        return self.generator.spec
+
+    def sample(self, conditions: Columns | Conditions, seed: int = 0) -> Array:
+        """(n, *shape) starts, ready for `Task.refine`."""
+        parsed = self.spec.parse(conditions)
+        if not len(parsed):
+            return np.empty((0, *self.spec.shape))
+        raw = self.generator.sample(parsed, seed)
+        if hasattr(raw, "detach"):
+            raw = raw.detach().float().cpu()
+        source = f"The designs from generator {self.name!r}"
+        try:
+            designs = self.spec.check_designs(raw, source)
+        except InputError as error:
+            raise EngioptError(error) from None
+        if len(designs) != len(parsed):
+            raise EngioptError(
+                f"{source} number {len(designs)}, for {len(parsed)} rows of conditions. "
+                "Return one design for each row."
+            )
+        return np.clip(designs, *start_bounds(self.spec))

@@ -1,0 +1,1 @@
+"""The bridges to EngiBench, EngiOpt and the Hugging Face Hub."""

@@ -1,0 +1,83 @@
+"""Finds and safely reads the files of an EngiOpt checkpoint package."""
+
+import json
+import pickle
+import re
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from engiopt_flow.system.errors import EngioptError, InputError
+
+_HUB = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([\w.-]+))?/?(.*)")
+
+
+def locate(address: str | Path) -> Path:
+    """A local path. hf://OWNER/REPOSITORY[@REVISION]/FOLDER is downloaded first."""
+    on_hub = _HUB.fullmatch(str(address))
+    if on_hub is None:
+        path = Path(address).expanduser()
+        if not path.exists():
+            raise InputError(
+                f"There is nothing at {address}. Give a run folder, an EngiOpt checkpoint, or "
+                "hf://OWNER/REPOSITORY/FOLDER."
+            )
+        return path
+    from huggingface_hub import snapshot_download
+
+    repository, revision, inside = on_hub[1], on_hub[2], on_hub[3].strip("/")
+    folder = inside.rpartition("/")[0] if inside.endswith((".pth", ".pt")) else inside
+    prefix = f"{folder}/" if folder else ""
+    patterns = [f"{prefix}*.json", f"{prefix}*.pth" if folder == inside else inside]
+    try:
+        root = snapshot_download(repository, revision=revision, allow_patterns=patterns)
+    except Exception as error:
+        raise EngioptError(
+            f"Cannot download {address} ({type(error).__name__}). Check the address and the "
+            "network, or download the folder yourself and give its path."
+        ) from error
+    return locate(Path(root) / inside)
+
+
+def weight_files(path: Path) -> dict[int, Path]:
+    """The files to choose among, by epoch. A single file has the epoch 0."""
+    if path.is_file():
+        return {0: path}
+    files = sorted(file for file in path.iterdir() if file.suffix in (".pth", ".pt"))
+    files = [file for file in files if "discriminator" not in file.name]
+    numbered = [(re.search(r"epoch[_-]?(\d+)", file.stem), file) for file in files]
+    epochs = sorted((int(found[1]), file) for found, file in numbered if found)
+    if epochs and len(dict(epochs)) == len(epochs):
+        return dict(epochs)
+    if len(files) == 1:
+        return {0: files[0]}
+    raise InputError(
+        f"{path} is neither a run nor one checkpoint package: it holds {len(files)} weight files. "
+        "Name one file, or a folder with model.pth, generator.pth or epoch_N.pth files."
+    )
+
+
+def read_checkpoint(path: Path) -> dict[str, Any]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except Exception as error:
+        if isinstance(error, pickle.UnpicklingError) and "GLOBAL" in str(error):
+            raise InputError(
+                f"{path} is a pickle that holds code, and loading it could run that code. Ask its "
+                "author for a file with only tensors and plain values."
+            ) from error
+        raise InputError(
+            f"{path} is truncated, damaged or no PyTorch checkpoint. Copy or download it again."
+        ) from error
+    if not isinstance(content, dict):
+        raise InputError(f"{path} holds no named weights. Give one of EngiOpt's checkpoints.")
+    return content
+
+
+def read_settings(path: Path) -> dict[str, Any]:
+    """A JSON file beside the weights, or nothing if there is none."""
+    try:
+        return dict(json.loads(path.read_bytes())) if path.exists() else {}
+    except (ValueError, TypeError) as error:
+        raise InputError(f"{path} is damaged: {error}. Copy or download it again.") from error

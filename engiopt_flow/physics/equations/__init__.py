@@ -1,0 +1,1 @@
+"""The equations that a design is simulated with."""

@@ -1,0 +1,58 @@
+"""The optimizer for real designs: it keeps a warm start and scores the design it returns."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.physics.optimizers.optimality import OptimalityCriteria
+from engiopt_flow.physics.solvers.direct import Job
+from engiopt_flow.system.arrays import Array
+
+FEASIBLE_EXCESS = 1e-4
+"""A design is feasible up to this share over its volume."""
+WINDOW = 3
+"""The objective has settled when its mean relative fall over this many steps is small."""
+
+
+def converge(
+    variables: Array,
+    analyse: Callable[[Array], Job[tuple[float, Array, Array]]],
+    volume_of: Callable[[Array], float],
+    volume: float,
+    *,
+    move: float,
+    max_iter: int,
+    tolerance: float,
+) -> Job[Trajectory]:
+    """Run optimality criteria. `analyse` gives the objective, the benefits and the design."""
+
+    def too_heavy(candidate: Array) -> bool:
+        return volume_of(candidate) > volume
+
+    precision = FEASIBLE_EXCESS / 10
+    rule = OptimalityCriteria(move, precision)
+    if too_heavy(variables):
+        # With equal benefits the update is a plain rescaling, which makes the start feasible.
+        variables = OptimalityCriteria(1.0, precision).update(
+            variables, np.ones_like(variables), too_heavy
+        )
+    objectives, volumes, records = [], [], []
+    best, best_design = np.inf, variables
+    failure: str | None = f"The objective had not settled after {max_iter} solver calls"
+    for _ in range(max_iter):
+        objective, benefit, design = yield from analyse(variables)
+        objectives.append(objective)
+        volumes.append(volume_of(variables))
+        if objective < best and volumes[-1] <= volume * (1 + FEASIBLE_EXCESS):
+            best, best_design = objective, design
+        records.append(best)
+        recent = objectives[-WINDOW - 1 :]
+        flat = max(recent) - min(recent) <= WINDOW * tolerance * best
+        # An iteration that only oscillates never turns flat, so a stale record also ends it.
+        stale = len(records) > 5 * WINDOW and records[-5 * WINDOW] <= best * (1 + tolerance)
+        if len(recent) > WINDOW and (flat or stale):
+            failure = None
+            break
+        variables = rule.update(variables, benefit / max(benefit.max(), 1e-300), too_heavy)
+    return Trajectory(np.array(objectives), np.array(volumes), best_design, best, failure)

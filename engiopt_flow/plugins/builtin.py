@@ -1,0 +1,24 @@
+"""The package's own generators and tasks, found by entry point like anyone else's."""
+
+from engiopt_flow.plugins.hooks import hookimpl
+
+
+@hookimpl
+def engiopt_generators() -> dict[str, str]:
+    return {
+        "cfm": "engiopt_flow.generators.cfm:FlowMatching",
+        "diffusion": "engiopt_flow.generators.diffusion:Diffusion",
+        "cgan": "engiopt_flow.generators.cgan:ConditionalGan",
+        "pretrained": "engiopt_flow.generators.pretrained:Pretrained",
+        "nearest": "engiopt_flow.generators.baselines:Nearest",
+        "uniform": "engiopt_flow.generators.baselines:Uniform",
+        "engiopt:NAME": "engiopt_flow.interop.engiopt:EngiOptGenerator",
+    }
+
+
+@hookimpl
+def engiopt_tasks() -> dict[str, str]:
+    return {
+        "beams2d": "engiopt_flow.tasks.beams2d:Beams2D",
+        "heatconduction2d": "engiopt_flow.tasks.heatconduction2d:HeatConduction2D",
+    }

@@ -1,0 +1,48 @@
+"""Draws rows of designs."""
+
+import io
+from collections.abc import Sequence
+
+import numpy as np
+
+from engiopt_flow.system.arrays import Array
+
+
+def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[str]) -> bytes:
+    """A PNG with a labelled row for each set of designs. Solid is black."""
+    from matplotlib.figure import Figure
+
+    def flat(design: Array) -> Array:
+        # A 3-D design is shown as its mean through the extra axes.
+        design = np.atleast_2d(design)
+        return design.reshape(*design.shape[:2], -1).mean(axis=2)
+
+    first = np.array(rows[0][1])
+    low, high = min(first.min(), 0), max(first.max(), 1)
+
+    height, width = flat(rows[0][1][0]).shape
+    cell = min(max(2.0 * height / width, 0.8), 2.0)
+    size = (2.0 * len(titles) + 1.3, cell * len(rows) + 0.7)
+    figure = Figure(figsize=size, layout="constrained")
+    grid = figure.subplots(len(rows), len(titles), squeeze=False)
+    for axes, (label, designs) in zip(grid, rows, strict=True):
+        axes[0].set_ylabel(label, rotation=0, ha="right", va="center", size=9, parse_math=False)
+        for axis, design in zip(axes, designs, strict=True):
+            axis.imshow(flat(design), cmap="gray_r", vmin=low, vmax=high, interpolation="nearest")
+            axis.set(xticks=[], yticks=[])
+    for axis, title in zip(grid[0], titles, strict=True):
+        axis.set_title(title, size=8, parse_math=False)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=100)
+    return buffer.getvalue()
+
+
+def distinct_cases(conditions: Array, count: int = 5) -> Array:
+    """The positions of the first cases that differ, since pairs are drawn with replacement."""
+    return np.sort(np.unique(conditions, axis=0, return_index=True)[1])[:count]
+
+
+def describe(names: Sequence[str], values: Sequence[float]) -> str:
+    """A case's conditions as a short title, two to a line."""
+    parts = [f"{name.split('_')[0]} {value:g}" for name, value in zip(names, values, strict=True)]
+    return "\n".join(", ".join(parts[first : first + 2]) for first in range(0, len(parts), 2))

@@ -1,1 +1,0 @@
-"""The run folder: its records, its lock and its pictures."""
