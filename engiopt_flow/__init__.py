@@ -9,12 +9,17 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.2.0"
 
 if TYPE_CHECKING:
+    from engiopt_flow.core.conditions import Condition as Condition
+    from engiopt_flow.core.conditions import Conditions as Conditions
+    from engiopt_flow.core.conditions import Field as Field
+    from engiopt_flow.core.conditions import Pairs as Pairs
     from engiopt_flow.core.generator import Generator as Generator
     from engiopt_flow.core.generator import Trainable as Trainable
-    from engiopt_flow.core.spec import Condition as Condition
-    from engiopt_flow.core.spec import Conditions as Conditions
-    from engiopt_flow.core.spec import Pairs as Pairs
+    from engiopt_flow.core.regions import Regions as Regions
     from engiopt_flow.core.spec import Spec as Spec
+    from engiopt_flow.core.symmetry import Mirror as Mirror
+    from engiopt_flow.core.symmetry import Swap as Swap
+    from engiopt_flow.core.task import Attachments as Attachments
     from engiopt_flow.core.task import Recipe as Recipe
     from engiopt_flow.core.task import Task as Task
     from engiopt_flow.core.trajectory import Trajectory as Trajectory
@@ -37,8 +42,11 @@ _HOMES = {
     "harness.run": ["evaluate", "run"],
     "plugins.hooks": ["hookimpl"],
     "plugins.registry": ["load_task"],
-    "core.spec": ["Condition", "Conditions", "Pairs", "Spec"],
-    "core.task": ["Recipe", "Task"],
+    "core.conditions": ["Condition", "Conditions", "Field", "Pairs"],
+    "core.regions": ["Regions"],
+    "core.spec": ["Spec"],
+    "core.symmetry": ["Mirror", "Swap"],
+    "core.task": ["Attachments", "Recipe", "Task"],
     "core.trajectory": ["Trajectory"],
 }
 _MODULE_OF = {name: module for module, names in _HOMES.items() for name in names}

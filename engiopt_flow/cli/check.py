@@ -16,7 +16,7 @@ class Check:
     generator: tyro.conf.Positional[str]
     """A name from `engiopt list`, or ./file.py:Class."""
     problem: str = "beams2d"
-    """The problem whose shape and conditions it gets."""
+    """The problem whose shape and conditions it gets: a name, or ./file.py:Class."""
 
 
 def main(arguments: Sequence[str]) -> None:

@@ -4,31 +4,34 @@ import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import tyro
 
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
-from engiopt_flow.core.spec import parse_shape, shape_text
+from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import SPLITS
 from engiopt_flow.datasets import imported
 from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.datasets.cluster import build_on_slurm
 from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
-from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.plugins.choice import Choice, choose
+from engiopt_flow.plugins.registry import task_class
 from engiopt_flow.system import storage
-from engiopt_flow.system.arrays import digest
-from engiopt_flow.system.errors import InputError, require_at_least, unknown
+from engiopt_flow.system.arrays import digest_in_parts
+from engiopt_flow.system.errors import InputError, require_within, unknown
+from engiopt_flow.system.text import read_toml
 
 
 @dataclass(frozen=True)
 class Common:
     problem: str = "beams2d"
-    """A problem from `engiopt list`."""
+    """A problem from `engiopt list`, or ./file.py:Class."""
     shape: str | None = None
-    """Another grid, as rows x columns, such as 25x50."""
+    """Another grid, such as 25x50 (rows x columns) or 24x24x12."""
     json: bool = False
     """Print one JSON document."""
 
@@ -42,7 +45,19 @@ class Build:
     rows: int | None = None
     """Only the first rows of each split."""
     workers: int | None = None
-    """Processes. None takes all cores."""
+    """The local cores to use. None takes all."""
+    executor: Literal["local", "slurm"] = "local"
+    """Local processes, or a Slurm job array that shares this cache."""
+    jobs: int = 100
+    """Slurm: the most jobs to spread the rows over."""
+    slurm: Path | None = None
+    """Slurm: a TOML file with a [slurm] table, such as a study file."""
+
+    def __post_init__(self) -> None:
+        require_within(1, 10**9, self, "rows")
+        require_within(1, 10_000, self, "jobs")
+        if self.slurm and self.executor != "slurm":
+            raise InputError("--slurm is for a job array. Add --executor slurm.")
 
 
 @dataclass(frozen=True)
@@ -74,10 +89,13 @@ def main(arguments: Sequence[str]) -> None:
         return
     if action not in _ACTIONS:
         raise unknown("data command", action, _ACTIONS)
-    parsed = flags.parse(f"data {action}", rest, _ACTIONS[action], common=Common())
+    with working():
+        kind = task_class(flags.peek(rest, problem=Common.problem).problem)
+    groups = {"common": Common(), "problem": kind.Options()}
+    parsed = flags.parse(f"data {action}", rest, _ACTIONS[action], **groups)
     own, common = parsed.main, parsed.common
     workers = own.workers if action == "build" else 1
-    task = load_task(common.problem, parse_shape(common.shape), workers=workers)
+    task = kind(common.shape, "native", workers, **flags.given(parsed, rest, "problem"))
     with working():
         dataset: Dataset
         if action == "import":
@@ -89,9 +107,8 @@ def main(arguments: Sequence[str]) -> None:
         else:
             dataset = open_dataset(task, own.data if action == "info" else "local")
         if action == "build":
-            require_at_least(1, own, "rows")
-            for split in SPLITS if own.split == "all" else [own.split]:
-                dataset.designs(split, np.arange(len(dataset.conditions(split)))[: own.rows])
+            assert isinstance(dataset, LocalDataset)
+            _build(dataset, choose("problem", common.problem), own)
         splits = {split: _describe(dataset, split) for split in SPLITS}
     local = isinstance(dataset, LocalDataset)
     place = str(dataset.folder) if isinstance(dataset, LocalDataset) else dataset.source
@@ -105,13 +122,31 @@ def main(arguments: Sequence[str]) -> None:
         [split, *(str(value or 0) for value in found.values())] for split, found in splits.items()
     ]
     print_table(["split", "rows", "ready", "digest of ready rows"], rows)
-    use = f"--problem {task.name} --shape {shape_text(task.shape)} --data {shlex.quote(place)}"
+    use = shlex.join(
+        ["--problem", common.problem, "--shape", shape_text(task.shape), "--data", place]
+    )
     print(f"Cache: {place}" if local else f"Use it with: {use}")
     if local and imports:
         print(f"Imports, for --data: {', '.join(imports)}")
 
 
+def _build(dataset: LocalDataset, problem: Choice, own: Build) -> None:
+    splits = SPLITS if own.split == "all" else [own.split]
+    wanted = {split: np.arange(len(dataset.conditions(split)))[: own.rows] for split in splits}
+    if own.executor == "slurm":
+        parameters = read_toml(own.slurm).get("slurm") if own.slurm else {}
+        if not isinstance(parameters, dict):
+            raise InputError(f"{own.slurm} has no [slurm] table. Add one.")
+        build_on_slurm(dataset, problem.reference or problem.name, wanted, parameters, own.jobs)
+    for split, positions in wanted.items():
+        dataset.build(split, positions)
+
+
 def _describe(dataset: Dataset, split: str) -> dict[str, object]:
-    ready, designs = dataset.ready(split)
-    fingerprint = digest(dataset.conditions(split).matrix()[ready], designs) if len(ready) else None
-    return {"rows": len(dataset.conditions(split)), "ready": len(ready), "digest": fingerprint}
+    conditions, found = dataset.conditions(split), {p: d.shape for p, d in dataset.ready(split)}
+    parts: list[Any] = [(array.shape, [array]) for array in conditions.take(list(found)).arrays()]
+    # Row by row, since a large dataset need not fit in memory.
+    designs = (design for position, design in dataset.ready(split) if position in found)
+    parts.append(((len(found), *next(iter(found.values()), ())), designs))
+    fingerprint = digest_in_parts(parts) if found else None
+    return {"rows": len(conditions), "ready": len(found), "digest": fingerprint}

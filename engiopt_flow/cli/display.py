@@ -75,5 +75,5 @@ def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int 
     for row in rows:
         table.add_row(*row)
     console = _console()
-    console.width = 1000
+    console.width = 100_000
     console.print(table)

@@ -10,8 +10,8 @@ from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
 from engiopt_flow.cli.run import Run, Scoring, generator_groups
-from engiopt_flow.core.spec import parse_shape
-from engiopt_flow.harness import settings
+from engiopt_flow.core.settings import build
+from engiopt_flow.plugins.choice import choose_recorded
 from engiopt_flow.system import storage
 
 
@@ -22,7 +22,7 @@ class Evaluate:
     path: tyro.conf.Positional[str]
     """A run folder, an EngiOpt checkpoint (folder or file), or hf://OWNER/REPOSITORY/FOLDER."""
     problem: str | None = None
-    """Needed for a checkpoint that does not record it."""
+    """For a checkpoint that does not record it; or a run's ./file.py:Class."""
     generator: str | None = None
     """cfm or diffusion, for a checkpoint that does not say; or a run's ./file.py:Class."""
     seed: int | None = None
@@ -42,8 +42,8 @@ def _groups(path: str, generator: str | None) -> dict[str, Any]:
     if folder is None:
         return generator_groups(Package(path, generator).generator, Run.problem, "paper")
     record = storage.read_json(folder.record_file)
-    choice = settings.choose_recorded(record, generator)
-    return {"sampling": settings.build(choice.cls.Sampling, record["settings"]["sampling"])}
+    choice = choose_recorded("generator", record, generator)
+    return {"sampling": build(choice.cls.Sampling, record["settings"]["sampling"])}
 
 
 def _path(arguments: Sequence[str]) -> str | None:
@@ -63,8 +63,6 @@ def main(arguments: Sequence[str]) -> None:
     parsed = flags.parse("evaluate", arguments, Evaluate, scoring=Scoring(), **groups)
     given = flags.given(parsed, arguments, "main", "scoring", *groups)
     given.pop("json", None)
-    if "shape" in given:
-        given["shape"] = parse_shape(given["shape"])
     with working():
         from engiopt_flow.harness.run import evaluate
 

@@ -4,7 +4,9 @@ import importlib
 import io
 import os
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
+from typing import Any
 
 from engiopt_flow import __version__
 from engiopt_flow.system.errors import EngioptError, InputError, explain, unknown
@@ -29,16 +31,50 @@ USAGE = "\n".join(
 )
 
 
+class _Unbreakable:
+    """A stream whose reader, such as `head`, may leave without stopping the work."""
+
+    def __init__(self, stream: Any) -> None:
+        self._stream = stream
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        with self._discarding_if_closed():
+            self._stream.write(text)
+        return len(text)
+
+    def flush(self) -> None:
+        with self._discarding_if_closed():
+            self._stream.flush()
+
+    @contextmanager
+    def _discarding_if_closed(self) -> Iterator[None]:
+        try:
+            yield
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+
+
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 when done, 2 for bad input, and 1 for any other failure."""
-    command, *rest = (sys.argv[1:] if arguments is None else arguments) or ["--help"]
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    out, errors = _Unbreakable(sys.stdout), _Unbreakable(sys.stderr)
+    with redirect_stdout(out), redirect_stderr(errors):  # type: ignore[type-var]
+        try:
+            return _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+        finally:
+            out.flush()
+
+
+def _dispatch(command: str = "--help", *rest: str) -> int:
     try:
         if command in ("-h", "--help", "--version"):
             print(f"engiopt-flow {__version__}" if command == "--version" else USAGE)
         elif command in COMMANDS:
-            importlib.import_module(f"engiopt_flow.cli.{command}").main(rest)
+            importlib.import_module(f"engiopt_flow.cli.{command}").main(list(rest))
         else:
             raise unknown("command", command, COMMANDS)
         sys.stdout.flush()
@@ -50,10 +86,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         # exit status. The next `exec` clears that mark.
         exec("")
         return 1
-    except BrokenPipeError:  # the reader, such as `head`, has all it wants
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
-        return 1
-    except (EngioptError, OSError) as error:
+    except (EngioptError, OSError, MemoryError) as error:
+        sys.stdout.flush()
         print(f"error: {explain(error)}", file=sys.stderr)
         return 2 if isinstance(error, InputError) else 1
     return 0

@@ -4,7 +4,7 @@ from typing import TYPE_CHECKING
 
 from engiopt_flow.cli.display import print_table
 from engiopt_flow.results.metrics import METRICS
-from engiopt_flow.results.published import departures, published_result
+from engiopt_flow.results.published import comparable_result, departures
 from engiopt_flow.results.rows import OVERWEIGHT_SHARE, ROWS, number
 from engiopt_flow.system import storage
 
@@ -52,7 +52,7 @@ def print_result(result: "Result", as_json: bool) -> None:
                 f"{label}: {metrics['overweight']:.0%} of starts have excess material, "
                 "which can flatter COG."
             )
-    if not departures(record) and (paper := published_result(settings["problem"], name)):
+    if paper := comparable_result(record, result.split, result.sampling):
         cells = [number(paper[m][0]) if m in paper else "" for m in METRICS]
         lines.append([f"paper's {name} (published)", *cells])
     print_table(_HEADER, lines)

@@ -7,24 +7,25 @@ from typing import Any, Literal
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
-from engiopt_flow.core.spec import parse_shape
+from engiopt_flow.core.settings import take
 from engiopt_flow.harness import settings
 from engiopt_flow.harness.protocol import Protocol
 from engiopt_flow.plugins import registry
+from engiopt_flow.plugins.choice import choose
 
 
 @dataclass(frozen=True)
 class Scoring:
-    data: str = "local"
-    """local (computed on first use), hub, a path, or the name of an import."""
+    data: str | None = None
+    """local, hub, a path, or an import's name. None is local, or an imported model's own split."""
     backend: str = "native"
     """native, or engibench for EngiBench's own solver."""
     shape: str | None = None
-    """Another grid, as rows x columns, such as 25x50."""
+    """Another grid, such as 25x50 (rows x columns) or 24x24x12."""
     device: str = "auto"
     """auto takes CUDA where there is one. Also cpu, cuda or cuda:N."""
     workers: int | None = None
-    """Processes for the physics. None takes all cores. Results do not depend on it."""
+    """Cores for the physics. None takes all cores. Results do not depend on it."""
     split: Literal["test", "val"] = "test"
     """Score on val while tuning, and the test split stays closed."""
     polish: bool = False
@@ -40,7 +41,7 @@ class Run:
     generator: str = "cfm"
     """A name from `engiopt list`, or ./file.py:Class. Give it with --help to see its options."""
     problem: str = "beams2d"
-    """A problem from `engiopt list`."""
+    """A problem from `engiopt list`, or ./file.py:Class."""
     preset: Literal["quick", "paper", "smoke"] = "quick"
     """quick takes minutes on a CPU, paper needs a GPU, and smoke takes seconds."""
     seed: int = 1
@@ -51,23 +52,23 @@ class Run:
 
 def generator_groups(generator: str, problem: str, preset: str) -> dict[str, Any]:
     """The settings that become flags, holding the preset's values."""
-    resolved = settings.resolve(
-        settings.choose(generator), registry.task_class(problem), preset, {}
-    )
-    return dict(zip(("protocol", "generator", "sampling"), resolved, strict=True))
+    task = registry.task_class(problem)
+    resolved = *settings.resolve(choose("generator", generator), task, preset, {}), task.Options()
+    return dict(zip(("protocol", "generator", "sampling", "problem"), resolved, strict=True))
 
 
 def main(arguments: Sequence[str]) -> None:
     early = flags.peek(arguments, generator=None, problem=Run.problem, preset=Run.preset)
     if early.generator is None and {"-h", "--help"} & set(arguments):
         # Importing a generator would load torch.
-        values = settings.task_preset(registry.task_class(early.problem), early.preset)
-        groups = {"protocol": Protocol(**values)}
+        task = registry.task_class(early.problem)
+        protocol = Protocol(**take(Protocol, settings.task_preset(task, early.preset)))
+        groups = {"protocol": protocol, "problem": task.Options()}
     else:
         with working():
             groups = generator_groups(early.generator or Run.generator, early.problem, early.preset)
     parsed = flags.parse("run", arguments, Run, scoring=Scoring(), **groups)
-    scoring = vars(parsed.scoring) | {"shape": parse_shape(parsed.scoring.shape)}
+    scoring = dict(vars(parsed.scoring))
     as_json = scoring.pop("json")
     with working():
         from engiopt_flow.harness.run import run

@@ -13,6 +13,7 @@ from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.errors import EngioptError
+from engiopt_flow.system.slurm import Cluster
 from engiopt_flow.system.workers import worker_count
 
 if TYPE_CHECKING:
@@ -48,7 +49,7 @@ def main(arguments: Sequence[str]) -> None:
     execute: Any = partial(executors.run_locally, out=out, cores=cores)
     if own.executor == "slurm":
         gpu = executors.pin_devices(jobs, study.slurm)
-        slurm = executors.slurm_executor(out, study.slurm, gpu)
+        slurm = Cluster(out / "logs", study.slurm, gpu)
         execute = partial(executors.run_on_slurm, slurm, out=out)
     with working():
         plan = plan_study(jobs, out, on_this_machine=own.executor == "local")

@@ -1,23 +1,21 @@
 """What a generator plugin implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
 import numpy as np
 
-from engiopt_flow.core.spec import Columns, Conditions, Pairs, Spec
+from engiopt_flow.core.conditions import Columns, Conditions, Pairs
+from engiopt_flow.core.settings import NoSettings
+from engiopt_flow.core.spec import Spec
+from engiopt_flow.core.symmetry import Folding
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import EngioptError, InputError
+from engiopt_flow.system.errors import EngioptError, InputError, check_seed
 
 DENSITY_FLOOR = 1e-3
 """The paper clips every start to this share of the range above the lower bound."""
-
-
-@dataclass(frozen=True)
-class NoSettings:
-    pass
 
 
 class Generator(ABC):
@@ -33,6 +31,8 @@ class Generator(ABC):
     """False for a generator with nothing to fit, so that no training rows are computed for it."""
     trained_elsewhere: ClassVar[bool] = False
     """True if the harness cannot vouch for the data behind the weights. Reports say so."""
+    trained_on: ClassVar[str | None] = None
+    """For such weights, "local" or "hub" if they come from that dataset's training split."""
 
     def __init__(self, spec: Spec, options: Any = None, sampling: Any = None, device: str = "cpu"):
         self.spec = spec
@@ -51,6 +51,11 @@ class Generator(ABC):
     def evaluations(self) -> int:
         """Network evaluations for each sample (the paper's NFE)."""
         return 1
+
+    @classmethod
+    def complete_options(cls, options: Any, spec: Spec, seed: int) -> Any:
+        """The options that a run records, with those filled in that follow its grid or seed."""
+        return options
 
     @classmethod
     def external_state(cls, spec: Spec, options: Any) -> str:
@@ -123,11 +128,15 @@ def uniform_designs(spec: Spec, conditions: Conditions) -> Array:
 
 
 @dataclass(frozen=True)
-class Sampler:
-    """A fitted generator for callers: plain conditions in, checked and clipped designs out."""
+class Model:
+    """A trained generator for callers: plain conditions in, checked and clipped designs out."""
 
     generator: Generator
     name: str
+    ranges: Mapping[str, Sequence[float]] | None = None
+    """The lowest and highest value of each condition in training, if they are known."""
+    problem_options: Mapping[str, Any] = field(default_factory=dict)
+    """The options of the task that it was trained on."""
 
     @property
     def spec(self) -> Spec:
@@ -138,7 +147,8 @@ class Sampler:
         parsed = self.spec.parse(conditions)
         if not len(parsed):
             return np.empty((0, *self.spec.shape))
-        raw = self.generator.sample(parsed, seed)
+        folding = Folding(self.spec, parsed)
+        raw = self.generator.sample(folding.conditions, check_seed(seed, bits=63))
         if hasattr(raw, "detach"):
             raw = raw.detach().float().cpu()
         source = f"The designs from generator {self.name!r}"
@@ -151,4 +161,4 @@ class Sampler:
                 f"{source} number {len(designs)}, for {len(parsed)} rows of conditions. "
                 "Return one design for each row."
             )
-        return np.clip(designs, *start_bounds(self.spec))
+        return np.clip(folding.unfold(designs), *start_bounds(self.spec))

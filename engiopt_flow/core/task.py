@@ -1,14 +1,19 @@
 """What a task plugin implements, and the checked, parallel interface that callers get."""
 
+import copy
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Protocol
 
 import numpy as np
 
+from engiopt_flow.core import settings
+from engiopt_flow.core.conditions import Columns, Conditions, Row
 from engiopt_flow.core.generator import start_bounds
-from engiopt_flow.core.spec import Columns, Conditions, Spec
+from engiopt_flow.core.regions import Regions, meet_volume, volume_fraction
+from engiopt_flow.core.spec import Shape, Spec, parse_shape
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.system import progress
 from engiopt_flow.system.arrays import Array
@@ -16,8 +21,9 @@ from engiopt_flow.system.errors import EngioptError, InputError, unknown
 from engiopt_flow.system.workers import compute, split, worker_count
 
 SPLITS = ("train", "val", "test")
-MAX_ELEMENTS = 400 * 800
-"""The largest grid. Its factorization takes about 1 GB."""
+MAX_ELEMENTS = {2: 400 * 800, 3: 128**3}
+"""The largest grid, by its number of axes. Solving on it takes one or two GB."""
+MAX_STEPS = 100_000
 
 
 @dataclass(frozen=True)
@@ -28,16 +34,44 @@ class Recipe:
     splits: Mapping[str, Array]
     note: str = "computed from the task's recipe"
     """What reports say of this data."""
+    published_splits: bool = False
+    """Whether the published dataset has these very rows in each split."""
 
 
 @dataclass(frozen=True)
-class Support:
-    """Where a solid shape must be joined, as masks on the design grid."""
+class Attachments:
+    """What a solid shape must join."""
 
-    load: Array | None
-    """None where the load is everywhere, so that every part carries some."""
+    loaded_nodes: Array | None
+    """A mask of nodes, each of which must touch the shape. None where the load is everywhere."""
     anchors: tuple[Array, ...]
-    """The part that carries the load must touch each of these."""
+    """Masks of a design's shape. A piece that carries a load must touch each of them."""
+
+
+@dataclass(frozen=True)
+class DesignAids:
+    """What `design` can use of a task beside `optimize_batch`. All of it is optional."""
+
+    exact: Callable[[Array, Conditions], list[float]] | None = None
+    """The objective that `optimize` minimizes, where the benchmark's `simulate` has quirks."""
+    sharper: Callable[[Row], Row] | None = None
+    """The same case with a narrower filter."""
+    overhang: str | None = None
+    """The flag that asks for a shape that prints from its last row upward."""
+    half: bool = False
+    """Whether a design is one half of a part that mirrors about column 0."""
+
+
+class Backend(Protocol):
+    """What simulates and refines: a task itself, or another program in its place."""
+
+    batch_size: int
+
+    def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]: ...
+
+    def refine_batch(
+        self, starts: Array | None, conditions: Conditions, max_iter: int
+    ) -> list[Trajectory]: ...
 
 
 class Task(ABC):
@@ -49,7 +83,10 @@ class Task(ABC):
     default_spec: ClassVar[Spec]
     bandwidth: ClassVar[float] = 1.0
     """The kernel's σ in MMD and DPP."""
-    backends: ClassVar[tuple[str, ...]] = ("native",)
+    Options: ClassVar[type[Any]] = settings.NoSettings
+    """A frozen dataclass of settings that change the problem. Its fields become flags."""
+    backends: ClassVar[Mapping[str, Callable[[Any], Backend]]] = {}
+    """Makes, from the task, each back end beside "native"."""
     presets: ClassVar[Mapping[str, Mapping[str, Mapping[str, Any]]]] = {}
     """presets[preset][generator or "*"] holds the settings that this task changes."""
     batch_size: int = 64
@@ -58,33 +95,24 @@ class Task(ABC):
     """Names the cached dataset. With None, any edit of the task's source rebuilds it."""
     nodal: ClassVar[bool] = False
     """Whether densities sit on the grid's nodes and not in its elements."""
-    symmetric: ClassVar[bool] = False
-    """Whether a design is one half of a part that mirrors about column 0."""
+    aids: DesignAids = DesignAids()
 
     def __init__(
         self,
-        shape: tuple[int, ...] | None = None,
+        shape: Shape | str | None = None,
         backend: str = "native",
         workers: int | None = None,
+        **options: Any,
     ) -> None:
         default = self.default_spec
-        shape = default.shape if shape is None else shape
-        if np.shape(shape) != (len(default.shape),) or not all(
-            isinstance(size, int | np.integer) and size >= 3 for size in shape
-        ):
-            raise InputError(
-                f"A shape of {default.name} is {len(default.shape)} whole numbers of at least 3, "
-                f"such as {default.shape}, not {shape}."
-            )
-        if np.prod(shape, dtype=float) > MAX_ELEMENTS:
-            raise InputError(
-                f"The grid {shape} is past the limit of {MAX_ELEMENTS:,} elements. "
-                "Choose a coarser one."
-            )
-        if backend not in self.backends:
-            raise unknown(f"back end of {default.name}", backend, self.backends)
-        self.spec = replace(default, shape=tuple(int(size) for size in shape))
+        self.spec = replace(default, shape=_checked_shape(default, shape))
+        for name in options.keys() - settings.field_names(self.Options):
+            raise unknown(f"option of {default.name}", name, settings.field_names(self.Options))
+        self.options = settings.build(self.Options, options) if options else self.Options()
+        if backend not in ("native", *self.backends):
+            raise unknown(f"back end of {default.name}", backend, ["native", *self.backends])
         self.backend, self.workers = backend, worker_count(workers)
+        self._substitute = None if backend == "native" else self.backends[backend](self)
 
     @property
     def name(self) -> str:
@@ -96,12 +124,21 @@ class Task(ABC):
 
     def native(self) -> "Task":
         """The same task on this package's own physics."""
-        return type(self)(self.shape, "native", self.workers)
+        native = copy.copy(self)
+        native.backend, native._substitute = "native", None
+        return native
 
     def simulate(self, designs: Any, conditions: Columns | Conditions | None = None) -> Array:
         """The objective of each of (n, *shape) designs."""
         designs = self.spec.check_designs(designs)
-        return np.array(self._map("Simulating", self.simulate_batch, designs, conditions), float)
+        method = (self._substitute or self).simulate_batch
+        objectives = np.array(self._map("Simulating", method, designs, conditions), float)
+        for case in np.flatnonzero(np.isnan(objectives)):
+            raise EngioptError(
+                f"The simulation of case {case} did not converge, so it has no objective. Check "
+                "that its material joins the load to the supports."
+            )
+        return objectives
 
     def refine(
         self,
@@ -111,7 +148,8 @@ class Task(ABC):
         label: str = "Refining",
     ) -> list[Trajectory]:
         """Run the benchmark's optimizer from each of (n, *shape) starts, or cold from None."""
-        return self._map(label, self.refine_batch, starts, conditions, _budget(max_iter))
+        method = (self._substitute or self).refine_batch
+        return self._map(label, method, starts, conditions, _budget(max_iter))
 
     def optimize(
         self,
@@ -131,9 +169,15 @@ class Task(ABC):
         for case, row in enumerate(parsed.rows()):
             start = np.clip(self.unfilter(starts[case], row), *start_bounds(self.spec))
             if self.spec.volume is not None:
-                start = meet_volume(start, row[self.spec.volume], start_bounds(self.spec))
+                volume = row[self.spec.volume]
+                start = meet_volume(start, volume, start_bounds(self.spec), self.regions(row))
             polished[case] = start
         return polished
+
+    def volumes(self, designs: Array, conditions: Conditions) -> Array:
+        """Each design's material, as a share of the space that is not void."""
+        cases = zip(designs, conditions.rows(), strict=True)
+        return np.array([volume_fraction(design, self.regions(row)) for design, row in cases])
 
     def check(self, designs: Any, conditions: Any, source: str = "The designs") -> Any:
         """Float64 designs within the bounds, and their parsed conditions."""
@@ -157,7 +201,7 @@ class Task(ABC):
             parsed = self.spec.parse(conditions)
         else:
             designs, parsed = self.check(designs, conditions)
-        chunks = split(len(parsed), self.workers, self.batch_size)
+        chunks = split(len(parsed), self.workers, (self._substitute or self).batch_size)
         calls = [(None if designs is None else designs[c], parsed.take(c), *rest) for c in chunks]
         results: list[Any] = [None] * len(parsed)
         with progress.stage(label, len(parsed)) as advance:
@@ -189,27 +233,19 @@ class Task(ABC):
     ) -> list[Trajectory]:
         raise InputError(f"Task {self.name!r} cannot design parts: it has no optimize_batch.")
 
-    def exact_batch(self, designs: Array, conditions: Conditions) -> list[float]:
-        """The objective that `optimize` minimizes, where the benchmark's `simulate` has quirks."""
-        return self.simulate_batch(designs, conditions)
-
-    def unfilter(self, design: Array, row: Mapping[str, float]) -> Array:
+    def unfilter(self, design: Array, row: Row) -> Array:
         """The start that the optimizer's own filter would turn into `design`."""
         return design
 
-    def sharper(self, row: Mapping[str, float]) -> Mapping[str, float] | None:
-        """The same case with a narrower filter, if the task has one."""
+    def regions(self, row: Row) -> Regions | None:
+        """The elements that stay solid or void, if any do."""
         return None
 
-    def overshoot(self, row: Mapping[str, float]) -> float:
+    def overshoot(self, row: Row) -> float:
         """How far the optimizer's own results can pass the upper bound."""
         return 0.0
 
-    def at_grid(self, conditions: Conditions, shape: tuple[int, ...]) -> Conditions:
-        """The same problem on another grid, for conditions that are counted in elements."""
-        return conditions
-
-    def support(self, row: Mapping[str, float]) -> Support | None:
+    def support(self, row: Row) -> Attachments | None:
         """What a solid shape must join, if the task has such a rule."""
         return None
 
@@ -218,22 +254,28 @@ class Task(ABC):
         raise InputError(f"{self.name} has no published dataset. Use --data local.")
 
 
+def _checked_shape(default: Spec, shape: Any) -> Shape:
+    shape = default.shape if shape is None else shape
+    shape = parse_shape(shape) if isinstance(shape, str) else shape
+    axes = len(default.shape)
+    if np.shape(shape) != (axes,) or not all(
+        isinstance(size, int | np.integer) and size >= 3 for size in shape
+    ):
+        raise InputError(
+            f"A shape of {default.name} is {axes} whole numbers of at least 3, "
+            f"such as {default.shape}, not {shape}."
+        )
+    shape, limit = tuple(map(int, shape)), MAX_ELEMENTS.get(axes, MAX_ELEMENTS[2])
+    if math.prod(shape) > limit:
+        raise InputError(
+            f"The grid {shape} is past the limit of {limit:,} elements. Choose a coarser one."
+        )
+    return shape
+
+
 def _budget(max_iter: int) -> int:
-    if not isinstance(max_iter, int | np.integer) or max_iter < 1:
-        raise InputError(f"max_iter must be a whole number of at least 1, not {max_iter}.")
+    if not isinstance(max_iter, int | np.integer) or not 1 <= max_iter <= MAX_STEPS:
+        raise InputError(
+            f"max_iter must be a whole number from 1 to {MAX_STEPS:,}, not {max_iter}."
+        )
     return int(max_iter)
-
-
-def meet_volume(design: Array, volume: float, bounds: tuple[float, float]) -> Array:
-    """Shift the logits until the mean is `volume`, which moves edges and spares solid and void."""
-    from scipy.optimize import brentq
-
-    low, high = bounds
-    share = np.clip((design - low) / (high - low), 1e-4, 1 - 1e-4)
-    odds_against = (1 - share) / share
-
-    def shifted(shift: float) -> Array:
-        return low + (high - low) / (1 + odds_against * np.exp(-shift))
-
-    target = np.clip(volume, low + 1e-9, high - 1e-9)
-    return shifted(brentq(lambda shift: shifted(shift).mean() - target, -40, 40, xtol=1e-10))

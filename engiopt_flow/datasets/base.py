@@ -1,10 +1,11 @@
 """What the harness asks of any dataset."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Iterator
 
 import numpy as np
 
-from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.system.arrays import Array
 
 
@@ -15,6 +16,8 @@ class Dataset(ABC):
     """Equal for equal data, wherever it is stored."""
     note: str
     """What reports say of it."""
+    has_users_splits = False
+    """Whether its owner chose the splits, and not this package or the published dataset."""
 
     @abstractmethod
     def conditions(self, split: str) -> Conditions:
@@ -23,10 +26,10 @@ class Dataset(ABC):
     @abstractmethod
     def designs(self, split: str, positions: Array) -> Array: ...
 
-    def ready(self, split: str) -> tuple[Array, Array]:
-        """The positions and designs of the rows that need no computing."""
-        positions = np.arange(len(self.conditions(split)))
-        return positions, self.designs(split, positions)
+    def ready(self, split: str) -> Iterator[tuple[int, Array]]:
+        """The position and design of each row that needs no computing."""
+        for position in range(len(self.conditions(split))):
+            yield position, self.designs(split, np.array([position]))[0]
 
     def pairs(self, split: str, positions: Array) -> Pairs:
         """A copy of the rows at the given positions of a split."""

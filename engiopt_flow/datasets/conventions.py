@@ -1,13 +1,16 @@
-"""Finds designs that are stored another way round than the task reads them.
+"""Finds designs that are stored in another order than the task reads them.
 
-Their shape cannot tell, but the physics can: an optimized design is good only one way round.
+Their shape cannot tell, but the physics can: an optimized design is good only one way round, and
+only under its own conditions. Data is refused on evidence, never for being imperfect.
 """
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Mapping
+from itertools import permutations, product
 
 import numpy as np
 
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.core.task import Task
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
@@ -15,45 +18,176 @@ from engiopt_flow.system.errors import InputError
 _BETTER = 1.1
 _SAME_VOLUME = 0.02
 _PROBED_ELEMENTS = 500_000
+_USELESS = 10
+"""A design is no optimizer's result if it is this many times worse than plain grey."""
+_TURNS_2D = {
+    "designs.swapaxes(1, 2)": "transposed",
+    "designs[:, ::-1]": "upside down",
+    "designs[:, :, ::-1]": "mirrored",
+    "designs[:, ::-1, ::-1]": "turned by 180°",
+}
+_SHUFFLED = "Save the designs and each condition in the same order of rows."
+
+Reading = tuple[str, str, Array]
+"""How the designs may have been stored, the remedy, and the designs after it."""
 
 
-def _readings(task: Task, designs: Array) -> Iterator[tuple[str, str, Array]]:
-    """How the designs may have been stored, the remedy, and the designs after it."""
-    if task.shape[0] == task.shape[1]:
-        yield "transposed", "designs.swapaxes(1, 2)", designs.swapaxes(1, 2)
-    yield "upside down", "designs[:, ::-1]", designs[:, ::-1]
-    yield "mirrored", "designs[:, :, ::-1]", designs[:, :, ::-1]
-    yield "turned by 180°", "designs[:, ::-1, ::-1]", designs[:, ::-1, ::-1]
+def refuse_other_conventions(task: Task, splits: Mapping[str, Pairs]) -> None:
+    for name, pairs in splits.items():
+        _refuse_shuffled_volumes(task, name, pairs)
+    if len(task.shape) not in (2, 3):
+        return
+    train = splits["train"]
+    cost = math.prod(task.shape) * 4 ** (len(task.shape) - 2)
+    count = np.clip(_PROBED_ELEMENTS // cost, 3, 12)
+    probe = _Probe(task, train.take(np.unique(np.linspace(0, len(train) - 1, count).astype(int))))
+    probe.refuse_better_readings()
+    if task.spec.volume and (probe.given > 0).all():
+        probe.refuse_misfits()
+
+
+def _refuse_shuffled_volumes(task: Task, split: str, pairs: Pairs) -> None:
+    if task.spec.volume is None or len(pairs) < 5:
+        return
+    found, wanted = (
+        task.volumes(pairs.designs, pairs.conditions),
+        pairs.conditions[task.spec.volume],
+    )
+    error, sorted_error = (
+        np.abs(found - wanted).mean(),
+        np.abs(np.sort(found) - np.sort(wanted)).mean(),
+    )
+    if error > 0.01 and sorted_error < error / 4:
+        raise InputError(
+            f"Its {split} designs look shuffled against their conditions: their volumes miss "
+            f"{task.spec.volume} by {error:.2g} on average, but match it in another order. "
+            f"{_SHUFFLED}"
+        )
+
+
+def _roughness(designs: Array) -> float:
+    return sum(np.abs(np.diff(designs, axis=axis)).mean() for axis in range(1, designs.ndim))
+
+
+def _unscrambled(designs: Array) -> Reading:
+    """The smoothest way to fill the grid with each design's values. A wrong one gives stripes."""
+    shape, count = designs.shape[1:], len(designs)
+    best, least = ("", "designs", designs), 0.8 * _roughness(designs)
+    for order in permutations(range(len(shape))):
+        stored, back = [shape[axis] for axis in order], (0, *(np.argsort(order) + 1).tolist())
+        there = (0, *(axis + 1 for axis in order))
+        for remedy, found in (
+            (
+                f"designs.reshape{(-1, *stored)}.transpose{back}",
+                designs.reshape(count, *stored).transpose(back),
+            ),
+            (
+                f"designs.transpose{there}.reshape{(-1, *shape)}",
+                designs.transpose(there).reshape(count, *shape),
+            ),
+        ):
+            if (roughness := _roughness(found)) < least:
+                best, least = ("scrambled, as if flattened by columns", remedy, found), roughness
+    return best
+
+
+def _readings(task: Task, designs: Array) -> Iterator[Reading]:
+    scrambled, base, smooth = _unscrambled(designs)
+    axes = range(len(task.shape))
+    for order in permutations(axes):
+        if [task.shape[axis] for axis in order] != list(task.shape):
+            continue
+        moved = (0, *(axis + 1 for axis in order))
+        turn = ".swapaxes(1, 2)" if len(axes) == 2 else f".transpose{moved}"
+        for steps in product((1, -1), repeat=len(axes)):
+            flips = "".join(", :" if step > 0 else ", ::-1" for step in steps)
+            while flips.endswith(", :"):
+                flips = flips.removesuffix(", :")
+            remedy = base + turn * (order != tuple(axes)) + f"[:{flips}]" * bool(flips)
+            found = smooth.transpose(moved)[:, *(slice(None, None, step) for step in steps)]
+            if remedy != "designs":
+                yield scrambled or _TURNS_2D.get(remedy, "turned or mirrored"), remedy, found
     if task.spec.volume:
         total = sum(task.spec.bounds)
         yield "inverted", f"{total:g} - designs", (total - designs).clip(*task.spec.bounds)
 
 
-def refuse_other_conventions(task: Task, train: Pairs) -> None:
-    if len(task.shape) != 2:
-        return
-    count = np.clip(_PROBED_ELEMENTS // train.designs[0].size, 3, 12)
-    probe = train.take(np.unique(np.linspace(0, len(train) - 1, count).astype(int)))
-    target = probe.conditions[task.spec.volume] if task.spec.volume else 0
+class _Probe:
+    """A few training pairs, simulated in several ways."""
 
-    def measure(designs: Array) -> tuple[Array, Array]:
-        objectives = task.simulate_batch(np.ascontiguousarray(designs), probe.conditions)
-        return np.array(objectives), np.abs(designs.mean(axis=(1, 2)) - target)
+    def __init__(self, task: Task, pairs: Pairs) -> None:
+        self._task, self._pairs = task, pairs
+        self._rows = np.arange(len(pairs))
+        self.given = self._simulate(pairs.designs, self._rows)
 
-    given, given_error = measure(probe.designs)
-    suspects = []
-    for fault, remedy, designs in _readings(task, probe.designs):
-        objectives, error = measure(designs)
-        # More material always scores better, so a change of volume decides first.
-        by_volume = np.abs(error - given_error) > _SAME_VOLUME
-        margin = (_BETTER - 1) * np.minimum(np.abs(given), np.abs(objectives))
-        better = np.where(by_volume, error < given_error, objectives < given - margin)
-        worse = np.where(by_volume, error > given_error, objectives > given + margin)
-        if better.mean() > 0.5 and not worse.any():
-            suspects.append((np.median(error).round(2), np.median(objectives), fault, remedy))
-    if suspects:
-        *_, fault, remedy = min(suspects)
-        raise InputError(
-            f"Its designs look {fault}: most of {len(probe)} training designs fit {task.name} "
-            f"clearly better as {remedy}. Save them that way."
+    def _simulate(self, designs: Array, rows: Array) -> Array:
+        conditions = self._pairs.conditions.take(rows)
+        objectives = self._task.simulate_batch(np.ascontiguousarray(designs), conditions)
+        return np.nan_to_num(np.array(objectives, float), nan=1e300)
+
+    def _volume_errors(self, designs: Array) -> Array:
+        volume, conditions = self._task.spec.volume, self._pairs.conditions
+        return np.abs(
+            self._task.volumes(designs, conditions) - (conditions[volume] if volume else 0)
         )
+
+    def _compare(self, designs: Array, rows: Array) -> tuple[Array, Array, Array]:
+        """Which of those rows are clearly better, which clearly worse, and their objectives."""
+        given, objectives = self.given[rows], self._simulate(designs[rows], rows)
+        change = (self._volume_errors(designs) - self._volume_errors(self._pairs.designs))[rows]
+        # More material always scores better, so a change of volume decides first.
+        by_volume = np.abs(change) > _SAME_VOLUME
+        margin = (_BETTER - 1) * np.minimum(np.abs(given), np.abs(objectives))
+        better = np.where(by_volume, change < 0, objectives < given - margin)
+        return better, np.where(by_volume, change > 0, objectives > given + margin), objectives
+
+    def refuse_better_readings(self) -> None:
+        suspects = []
+        for fault, remedy, designs in _readings(self._task, self._pairs.designs):
+            # One worse row rules a reading out, and most readings are wrong.
+            if any(
+                self._compare(designs, self._rows[row : row + 1])[1][0]
+                for row in (0, 1)[: len(self._rows)]
+            ):
+                continue
+            better, worse, objectives = self._compare(designs, self._rows)
+            if better.mean() > 0.5 and not worse.any():
+                error = np.median(self._volume_errors(designs)).round(2)
+                size = np.mean(np.sign(objectives) * np.log(np.abs(objectives) + 1e-300))
+                suspects.append(
+                    (error, size if (objectives > 0).all() else objectives.mean(), fault, remedy)
+                )
+        if suspects:
+            *_, fault, remedy = min(suspects)
+            raise InputError(
+                f"Its designs look {fault}: most of {len(self._rows)} training designs fit "
+                f"{self._task.name} clearly better as {remedy}. Save them that way."
+            )
+
+    def refuse_misfits(self) -> None:
+        """Designs that belong to other rows' conditions, or to none."""
+        from scipy.optimize import linear_sum_assignment
+
+        designs, rows, count = self._pairs.designs, self._rows, len(self._rows)
+        grey = np.multiply.outer(designs.reshape(count, -1).mean(axis=1), np.ones(self._task.shape))
+        ratios = self.given / self._simulate(grey, rows)
+        # [d, c] is design d under the conditions of row c.
+        crossed = np.array([self._simulate(designs, np.full(count, row)) for row in rows]).T
+        costs = np.log(crossed.clip(1e-300))
+        # What a design or a condition adds to every pairing says nothing of which belong together.
+        costs = costs - np.median(costs, axis=1, keepdims=True)
+        costs = costs - np.median(costs, axis=0)
+        _, best = linear_sum_assignment(costs)
+        is_optimized = _BETTER * crossed[rows, best] < self._simulate(grey, best)
+        gains = costs[rows, rows] - costs[rows, best]
+        if (is_optimized & (gains > np.log(1.25))).sum() >= max(count / 3, 2):
+            raise InputError(
+                f"Its designs look shuffled against their conditions: of {count} training designs, "
+                f"many fit another row's conditions far better than their own. {_SHUFFLED}"
+            )
+        if np.median(ratios) > _USELESS:
+            raise InputError(
+                f"Its designs look scrambled, or made for other supports and loads: most of "
+                f"{count} score over {_USELESS} times worse on {self._task.name} than plain grey. "
+                "Check the order of their values and rows, and --problem."
+            )

@@ -1,26 +1,30 @@
 """Datasets made elsewhere: checked, split if need be, and kept in the cache on request."""
 
+import math
 import re
 from pathlib import Path
 
 import numpy as np
 
-from engiopt_flow.core.spec import Conditions, Pairs, shape_text
+from engiopt_flow.core.conditions import Conditions, Pairs
+from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import SPLITS, Task
 from engiopt_flow.datasets import readers
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.conventions import refuse_other_conventions
 from engiopt_flow.system import progress, storage
-from engiopt_flow.system.arrays import Array, digest
+from engiopt_flow.system.arrays import Array, digest, distinct_rows
 from engiopt_flow.system.errors import DamagedFileError, InputError
 
 DESIGN_COLUMNS = ("optimal_design", "designs", "design")
+_OUR_SPLIT = "; split 80/10/10 by this package"
 
 
 class ImportedDataset(Dataset):
     def __init__(self, splits: dict[str, Pairs], source: str, note: str) -> None:
         self.splits, self.source, self.note = splits, source, note
-        parts = [(splits[name].conditions.matrix(), splits[name].designs) for name in SPLITS]
+        self.has_users_splits = _OUR_SPLIT not in note and source != "hub"
+        parts = [splits[name].arrays() for name in SPLITS]
         self.identity = f"imported-{digest(*(array for part in parts for array in part))}"
 
     def conditions(self, split: str) -> Conditions:
@@ -31,7 +35,7 @@ class ImportedDataset(Dataset):
 
 
 def stored_path(task: Task, name: str) -> Path:
-    folder = f"{task.name}-{shape_text(task.shape)}"
+    folder = f"{storage.slug(task.name)}-{shape_text(task.shape)}"
     return storage.cache_folder() / "imports" / folder / f"{name}.npz"
 
 
@@ -70,18 +74,22 @@ def open_stored(task: Task, name: str) -> ImportedDataset:
         raise DamagedFileError(f"{path} is damaged. Repeat its `engiopt data import`.") from error
     splits = {
         split: Pairs(
-            Conditions({key: arrays[f"{split}/{key}"] for key in task.spec.names}),
-            arrays[f"{split}/designs"],
+            Conditions({key: arrays[f"{split}/{key}"] for key in task.spec.parse({})}),
+            arrays.pop(f"{split}/designs"),
         )
         for split in SPLITS
     }
     return ImportedDataset(splits, name, str(arrays["note"]))
 
 
+def _wanted(task: Task) -> tuple[str, ...]:
+    return (*DESIGN_COLUMNS, *task.spec.spellings, *(field.name for field in task.spec.fields))
+
+
 def open_path(task: Task, path: Path) -> ImportedDataset:
     if not path.exists():
         raise InputError(f"There is no dataset at {path}. Check the path.")
-    columns = readers.read_path(path, (*DESIGN_COLUMNS, *task.spec.spellings))
+    columns = readers.read_path(path, _wanted(task))
     return _checked(task, columns, str(path.resolve()), f"imported from {path.resolve().name}")
 
 
@@ -90,8 +98,11 @@ def open_hub(task: Task) -> ImportedDataset:
     try:
         return open_stored(task, "hub")
     except (FileNotFoundError, DamagedFileError):
-        wanted = (*DESIGN_COLUMNS, *task.spec.spellings)
-        columns = readers.read_hugging_face(task.native().published(), wanted)
+        columns = readers.read_hugging_face(task.native().published(), _wanted(task))
+        for found in columns.values():  # the published 3D designs may be flat, in C order
+            designs = found.get(DESIGN_COLUMNS[0])
+            if designs is not None and designs.shape[1:] == (math.prod(task.shape),):
+                found[DESIGN_COLUMNS[0]] = designs.reshape(-1, *task.shape)
         dataset = _checked(task, columns, "hub", "the published dataset, from the Hugging Face Hub")
         store(task, dataset, "hub")
         return dataset
@@ -99,17 +110,17 @@ def open_hub(task: Task) -> ImportedDataset:
 
 def _checked(task: Task, columns: readers.Splits, source: str, note: str) -> ImportedDataset:
     try:
-        splits = {name: _pairs(task, name, found) for name, found in columns.items()}
+        splits = {name: _pairs(task, name, columns.pop(name)) for name in list(columns)}
         if set(splits) == {readers.UNSPLIT}:
             splits = _split(splits[readers.UNSPLIT])
-            note += "; split 80/10/10 by this package"
+            note += _OUR_SPLIT
         absent = [name for name in SPLITS if not splits.get(name)]
         if absent:
             raise InputError(
                 f"It has no {' or '.join(absent)} rows. Give all three splits, or none."
             )
         _refuse_shared_rows(splits)
-        refuse_other_conventions(task.native(), splits["train"])
+        refuse_other_conventions(task.native(), splits)
     except InputError as error:
         raise InputError(f"Cannot use the dataset {source}. {error}") from None
     return ImportedDataset({name: splits[name] for name in SPLITS}, source, note)
@@ -119,8 +130,9 @@ def _pairs(task: Task, split: str, found: dict[str, Array | None]) -> Pairs:
     where = f"The {split} split" if split else "It"
     columns = {name: _squeezed(column) for name, column in found.items() if column is not None}
     conditions = {name: _decimal(columns[name]) for name in columns if name not in DESIGN_COLUMNS}
-    present = {task.spec.condition(name).name for name in conditions}
+    present = {item.name for name, item in task.spec.spellings.items() if name in conditions}
     missing = [c.name for c in task.spec.conditions if c.name not in present and not c.flag]
+    missing += [field.name for field in task.spec.fields if field.name not in conditions]
     missing += [DESIGN_COLUMNS[0]] * columns.keys().isdisjoint(DESIGN_COLUMNS)
     if missing:
         raise InputError(
@@ -129,7 +141,12 @@ def _pairs(task: Task, split: str, found: dict[str, Array | None]) -> Pairs:
             f"the data belongs to in place of {task.name}."
         )
     designs = next(columns[name] for name in DESIGN_COLUMNS if name in columns)
-    shape = designs.shape[1:]
+    shape, counts = designs.shape[1:], {len(c) for c in conditions.values() if c.ndim == 1}
+    if designs.ndim > 2 and counts == {designs.shape[-1]} != {len(designs)}:
+        raise InputError(
+            f"Its designs are {designs.shape}, with the rows stacked along the last axis. Save "
+            "them as numpy.moveaxis(designs, -1, 0)."
+        )
     if len(shape) == len(task.shape) and task.shape not in (shape, shape[::-1]):
         raise InputError(
             f"Its designs are {shape}, and {task.name} is set to {task.shape}. "
@@ -146,13 +163,17 @@ def _squeezed(column: Array) -> Array:
 
 def _decimal(column: Array) -> Array:
     """A float64 column that was once float32, as float32, which parses to its decimals."""
-    narrow = column.astype(np.float32) if column.dtype == np.float64 else column
+    narrow = (
+        column.astype(np.float32) if column.dtype == np.float64 and column.ndim == 1 else column
+    )
     return narrow if np.array_equal(narrow, column) else column
 
 
 def _split(pairs: Pairs) -> dict[str, Pairs]:
     """A tenth each for validation and test. Rows with equal conditions stay together."""
-    _, group = np.unique(pairs.conditions.matrix(), axis=0, return_inverse=True)
+    scalars, *fields = pairs.conditions.arrays()
+    keys = np.column_stack([scalars, *(distinct_rows(field)[1] for field in fields)])
+    _, group = np.unique(keys, axis=0, return_inverse=True)
     count = group.max(initial=-1) + 1
     if count < 3:
         raise InputError("It needs at least 3 different conditions, to fill three splits.")
@@ -167,7 +188,7 @@ def _refuse_shared_rows(splits: dict[str, Pairs]) -> None:
     first_seen: dict[str, tuple[str, int]] = {}
     for split in SPLITS:
         pairs = splits[split]
-        for row, arrays in enumerate(zip(pairs.conditions.matrix(), pairs.designs, strict=True)):
+        for row, arrays in enumerate(zip(*pairs.arrays(), strict=True)):
             other, other_row = first_seen.setdefault(digest(*arrays), (split, row))
             if other != split:
                 raise InputError(

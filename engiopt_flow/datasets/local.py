@@ -1,16 +1,19 @@
 """A dataset whose rows are computed on first use and cached, one small file each."""
 
 import time
+from collections.abc import Iterator
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
 import numpy as np
 from filelock import FileLock, Timeout
 
-from engiopt_flow.core.spec import Conditions, shape_text
+from engiopt_flow.core.conditions import Conditions
+from engiopt_flow.core.settings import plain
+from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import Task
 from engiopt_flow.datasets.base import Dataset
-from engiopt_flow.plugins.identity import source_digest
+from engiopt_flow.plugins.identity import code_digest
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import DamagedFileError, EngioptError
@@ -46,31 +49,30 @@ def _build_rows(task: Task, folder: Path, rows: Array, conditions: Conditions) -
 class LocalDataset(Dataset):
     source = "local"
 
-    def __init__(self, task: Task) -> None:
+    def __init__(self, task: Task, code: str | None = None) -> None:
         # Both back ends give the same rows, so they share one dataset.
-        self._task = task.native()
+        self.task = task.native()
         recipe = task.recipe()
         self._conditions = task.spec.parse(recipe.conditions)
         self._splits = {name: np.asarray(rows) for name, rows in recipe.splits.items()}
-        revision = vars(type(task)).get("revision") or source_digest(type(task))
-        self.identity = f"{task.name}-{shape_text(task.shape)}-r{revision}"
+        revision = vars(type(task)).get("revision") or code or code_digest(type(task))
+        self.identity = f"{storage.slug(task.name)}-{shape_text(task.shape)}-r{revision}"
+        if options := plain(task.options):
+            self.identity += f"-{storage.fingerprint(options)}"
         self.note = recipe.note
         self.folder = storage.cache_folder() / "datasets" / self.identity
 
     def conditions(self, split: str) -> Conditions:
         return self._conditions.take(self._splits[split])
 
-    def ready(self, split: str) -> tuple[Array, Array]:
-        rows = self._splits[split]
-        designs = np.empty((len(rows), *self._task.shape))
-        found = np.flatnonzero(
-            [self._read(row, out) for row, out in zip(rows, designs, strict=True)]
-        )
-        return found, designs[found]
+    def ready(self, split: str) -> Iterator[tuple[int, Array]]:
+        for position, row in enumerate(self._splits[split]):
+            if self._read(row, design := np.empty(self.task.shape)):
+                yield position, design
 
     def designs(self, split: str, positions: Array) -> Array:
         rows = self._splits[split][positions]
-        designs = np.empty((len(rows), *self._task.shape))
+        designs = np.empty((len(rows), *self.task.shape))
         unread = list(range(len(rows)))
         for _ in range(2):
             self._build(rows[unread], f"Computing {_SPLIT_NAMES[split]} data")
@@ -78,6 +80,17 @@ class LocalDataset(Dataset):
         if unread:
             raise EngioptError(f"New files in {self.folder} do not read back. Check that disk.")
         return designs
+
+    def build(self, split: str, positions: Array) -> None:
+        """Compute and check the rows, without holding them all in memory."""
+        rows, spare = self._splits[split][positions], np.empty(self.task.shape)
+        unread = np.array([row for row in rows if not self._read(row, spare)], int)
+        self._build(unread, f"Computing {_SPLIT_NAMES[split]} data")
+
+    def missing(self, split: str, positions: Array) -> Array:
+        """Those of the positions whose rows are not cached."""
+        rows = self._splits[split][positions]
+        return positions[np.isin(rows, self._missing(rows))]
 
     def _read(self, row: int, out: Array) -> bool:
         path = _row_file(self.folder, row)
@@ -100,7 +113,7 @@ class LocalDataset(Dataset):
         if not len(missing):
             return
         storage.make_folder(self.folder / "locks", "ENGIOPT_FLOW_CACHE")
-        task = self._task
+        task = self.task
         with progress.stage(label, len(missing)) as advance:
             while len(missing):
                 chunks = [missing[c] for c in split(len(missing), task.workers, task.batch_size)]

@@ -9,10 +9,10 @@ from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.system.errors import InputError
 
 
-def open_dataset(task: Task, source: str | Path = "local") -> Dataset:
-    """`source` is "local", "hub", a path, or the name of an import."""
+def open_dataset(task: Task, source: str | Path = "local", code: str | None = None) -> Dataset:
+    """`source` is "local", "hub", a path, or the name of an import. `code` is the task's digest."""
     if source == "local":
-        return LocalDataset(task)
+        return LocalDataset(task, code)
     if source == "hub":
         return imported.open_hub(task)
     path = Path(source).expanduser()

@@ -1,15 +1,16 @@
 """A resumable folder of designs. A file that is not ours is never replaced unasked."""
 
+import os
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from engiopt_flow.core.spec import Conditions
+from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.designer.design import Designer
-from engiopt_flow.designer.export import Geometry
+from engiopt_flow.designer.export import SOLID_FORMATS, Geometry
 from engiopt_flow.designer.output import check_formats, finish_all
 from engiopt_flow.results.folder import Record, recover
 from engiopt_flow.results.rows import csv_text
@@ -42,21 +43,21 @@ class Batch:
         with storage.exclusive(self._records, self._folder):
             storage.remove_partial_files(self._folder)
             settings = {**self._designer.settings(), **vars(self._geometry)}
-            requests = [{**settings, "conditions": row} for row in conditions.rows()]
+            scalars = Conditions(conditions.scalars()).rows()
+            requests = [{**settings, "conditions": row} for row in scalars]
             due = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
             self._guard_table(stems)
+            self._remove_other_cases(stems)
             with progress.stage("Designing", len(stems), len(stems) - len(due)) as advance:
                 for case, result, contents in self._design(conditions, due):
                     files = {f"{stems[case]}.{kind}": data for kind, data in contents.items()}
                     record = {"request": requests[case], "result": result, "files": list(files)}
+                    record["asked"] = self._files(stems[case])
                     self._write(stems[case], record, files)
                     advance(1)
-            results = [
-                {"name": name, **self._record(stem)["result"], "files": self._files(stem)}
-                for name, stem in zip(names, stems, strict=True)
-            ]
+            results = [self._result(name, stem) for name, stem in zip(names, stems, strict=True)]
             self._write("results", {"cases": stems}, {"results.csv": _results_table(results)})
-        return [r | {"files": [str(self._folder / f) for f in r["files"]]} for r in results]
+        return [r | {"files": [str(self._path(f)) for f in r["files"]]} for r in results]
 
     def _design(
         self, conditions: Conditions, due: list[int]
@@ -68,6 +69,36 @@ class Batch:
                 designs = designer.design(conditions.take(np.array(cases)))
             for index, finished in finish_all(designer.task, designs, self._kinds, self._geometry):
                 yield cases[index], *finished
+
+    def _result(self, name: str, stem: str) -> Record:
+        record = self._record(stem)
+        result = {"name": name, **record["result"]}
+        if not set(self._kinds) & set(SOLID_FORMATS):
+            result.pop("solid", None)
+        return result | {"files": [file for file in self._files(stem) if file in record["files"]]}
+
+    def _path(self, file: str) -> Path:
+        # As UTF-8 under any locale, so that no name fails and a folder resumes under another.
+        return self._folder / os.fsdecode(file.encode())
+
+    def _record_file(self, stem: str) -> Path:
+        return self._path(f"{self._records.name}/{stem}.json")
+
+    def _remove_other_cases(self, stems: list[str]) -> None:
+        """The files of cases that the table no longer has, or has under another number."""
+        for file in set(self._records.glob("*-*.json")) - set(map(self._record_file, stems)):
+            record = recover(file) or {"digests": {}}
+            self._refuse_replacing(
+                [name for name in record["digests"] if self._is_ours(name, record)]
+            )
+            self._remove(record["digests"], record)
+            file.unlink()
+
+    def _remove(self, files: Iterable[str], record: Record) -> None:
+        """An edited file is the user's, and stays."""
+        for file in files:
+            if file == Path(file).name and self._is_ours(file, record):
+                self._path(file).unlink()
 
     def _guard_table(self, stems: list[str]) -> None:
         """A table may grow, but never lose the rows of another batch."""
@@ -82,10 +113,14 @@ class Batch:
         same = record.get("request", request) == request
         # A design made for other settings is the user's result too.
         self._refuse_replacing(foreign if same else [*foreign, *record["digests"]])
-        return bool(foreign) or not same or not set(files) <= set(record.get("files", []))
+        # A record with no "asked" is from a release that wrote solids unchecked.
+        has_solid = "solid" in record.get("result", {})
+        asked = record.get("asked") or ([] if has_solid else record.get("files", []))
+        lost = set(foreign) & set(record.get("files", []))
+        return not same or bool(lost) or not set(files) <= set(asked)
 
     def _refuse_replacing(self, files: Sequence[str]) -> None:
-        for path in [] if self._overwrite else [self._folder / file for file in files]:
+        for path in [] if self._overwrite else map(self._path, files):
             if path.exists():
                 raise InputError(
                     f"{path} exists, and is not what this command wrote: it was edited, damaged or "
@@ -97,24 +132,29 @@ class Batch:
         return [f"{stem}.{kind}" for kind in self._kinds]
 
     def _record(self, stem: str) -> Record:
-        return recover(self._records / f"{stem}.json") or {"digests": {}}
+        return recover(self._record_file(stem)) or {"digests": {}}
 
     def _is_ours(self, file: str, record: Record) -> bool:
-        path, digests = self._folder / file, record["digests"].get(file, [])
+        path, digests = self._path(file), record["digests"].get(file, [])
         return path.exists() and storage.checksum(path.read_bytes()) in digests
 
     def _write(self, stem: str, record: Record, contents: Mapping[str, bytes]) -> None:
         """Claim the files first and vouch for them last, so that a kill between is harmless."""
         earlier = self._record(stem)
-        # Files made for other settings are from now on only the user's.
         same = earlier.get("request", record.get("request")) == record.get("request")
+        is_unusable = record.get("result", {}).get("solid", {}).get("fault")
+        withheld = [f"{stem}.{kind}" for kind in SOLID_FORMATS if is_unusable]
+        self._remove(withheld if same else earlier["digests"], earlier)
         digests = earlier["digests"] if same else {}
         new = {file: [storage.checksum(content)] for file, content in contents.items()}
         claimed = {file: [*digests.get(file, []), *new[file]] for file in new}
-        storage.write_json(self._records / f"{stem}.json", {"digests": digests | claimed})
+        storage.write_json(
+            self._record_file(stem),
+            {"request": record.get("request"), "digests": digests | claimed},
+        )
         for file, content in contents.items():
-            storage.write_bytes(self._folder / file, content)
-        storage.write_json(self._records / f"{stem}.json", {**record, "digests": digests | new})
+            storage.write_bytes(self._path(file), content)
+        storage.write_json(self._record_file(stem), {**record, "digests": digests | new})
 
 
 def _results_table(results: Sequence[Record]) -> bytes:

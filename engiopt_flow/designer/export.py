@@ -6,8 +6,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from engiopt_flow.results.voxels import draw_voxels
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import require_at_least
+from engiopt_flow.system.errors import require_within
 
 DENSITY_FORMATS = ("npy", "png")
 SOLID_FORMATS = ("svg", "stl")
@@ -20,28 +21,34 @@ class Geometry:
     thickness: float = 5.0
     """The thickness in mm of a solid."""
     mirror: bool = False
-    """Give the whole beam, not the half that is optimized."""
+    """Give the whole beam, not the half that is optimized. It carries the load on both sides."""
 
     def __post_init__(self) -> None:
-        require_at_least(1e-3, self, "width", "thickness")
+        require_within(1e-3, 100_000, self, "width", "thickness")
 
     def whole(self, field: Array) -> Array:
         return np.hstack([field[:, ::-1], field]) if self.mirror else field
 
 
 def render(kind: str, field: Array, geometry: Geometry) -> bytes:
-    """The file's content. `field` is the density, or the solid's mask for an SVG or STL."""
+    """The file's content. `field` is the density or the solid's mask."""
     field = geometry.whole(field)
     if kind in SOLID_FORMATS:
         return {"svg": _svg, "stl": _stl}[kind](field, geometry)
     buffer = io.BytesIO()
     if kind == "npy":
         np.save(buffer, field)
+    elif field.ndim == 3:
+        from matplotlib.figure import Figure
+
+        figure = Figure(figsize=(8, 8), layout="constrained")
+        draw_voxels(figure.add_subplot(xticks=[], yticks=[]), field, labels=True)
+        figure.savefig(buffer, format="png", dpi=100)
     else:
         from matplotlib.image import imsave
 
-        zoom = max(1, 800 // field.shape[1])
-        pixels = field.repeat(zoom, axis=0).repeat(zoom, axis=1)
+        zoom = max(1, 800 // max(field.shape))
+        pixels = field.astype(np.float32).repeat(zoom, axis=0).repeat(zoom, axis=1)
         imsave(buffer, pixels, cmap="gray_r", vmin=0, vmax=1, format="png")
     return buffer.getvalue()
 

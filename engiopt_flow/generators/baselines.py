@@ -1,7 +1,7 @@
 """The two starts that need no model."""
 
+from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.generator import Generator, uniform_designs
-from engiopt_flow.core.spec import Conditions, Pairs
 from engiopt_flow.system.arrays import Array
 
 

@@ -8,10 +8,10 @@ import torch
 from torch import Tensor
 from torchdiffeq import odeint
 
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.generators.denoising import Denoising, DenoisingOptions, DenoisingSampling
 from engiopt_flow.networks.backbone import Level
-from engiopt_flow.system.errors import require_at_least
+from engiopt_flow.system.errors import require_within
 
 
 class FlowMatching(Denoising):
@@ -20,11 +20,11 @@ class FlowMatching(Denoising):
     @dataclass(frozen=True)
     class Options(DenoisingOptions):
         noise_scale: float = 8.0
-        """Compact: the deviation of the noise at t = 0. The U-Net's is 1."""
+        """Compact and conv: the deviation of the noise at t = 0. The U-Net's is 1."""
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            require_at_least(1e-3, self, "noise_scale")
+            require_within(1e-3, 1e3, self, "noise_scale")
 
     @dataclass(frozen=True)
     class Sampling(DenoisingSampling):

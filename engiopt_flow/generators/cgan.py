@@ -7,11 +7,11 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.generators.neural import Neural, NeuralOptions, descend
 from engiopt_flow.networks.cgan import GanDiscriminator, GanGenerator
 from engiopt_flow.networks.fourier import fourier_features
-from engiopt_flow.system.errors import InputError, require_at_least
+from engiopt_flow.system.errors import InputError, require_within
 
 
 class ConditionalGan(Neural):
@@ -22,7 +22,7 @@ class ConditionalGan(Neural):
         latent: int = 32
         """The length of the noise vector."""
         filters: int = 256
-        """The generator's channels at 7 x 7, a multiple of 16."""
+        """The generator's channels on its coarsest level, a multiple of 16."""
         critic_filters: int = 256
         """The same for the discriminator."""
         activation: Literal["sigmoid", "tanh"] = "sigmoid"
@@ -41,10 +41,10 @@ class ConditionalGan(Neural):
         """Let both learning rates fall to zero along a cosine. The paper's are constant."""
 
         def __post_init__(self) -> None:
-            require_at_least(1, self, "latent")
-            require_at_least(0, self, "octaves")
-            require_at_least(16, self, "filters", "critic_filters")
-            require_at_least(0, self, "learning_rate", "critic_learning_rate", "reconstruction")
+            require_within(1, 4096, self, "latent")
+            require_within(0, 24, self, "octaves")
+            require_within(16, 2048, self, "filters", "critic_filters")
+            require_within(0, 1e15, self, "learning_rate", "critic_learning_rate", "reconstruction")
             if self.filters % 16 or self.critic_filters % 16:
                 raise InputError("filters and critic_filters must be multiples of 16.")
 
@@ -69,13 +69,15 @@ class ConditionalGan(Neural):
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        if len(self.spec.shape) != 2:
-            raise InputError("cgan needs 2-D designs. Use cfm or diffusion.")
+        if len(self.spec.shape) not in (2, 3):
+            raise InputError("cgan needs 2D or 3D designs. Use cfm or diffusion.")
         options = self.options
         conditions = len(self.inputs) * (1 + 2 * options.octaves)
         sizes = options.latent, options.filters, options.activation
         self.generator = GanGenerator(self.spec.shape, conditions, *sizes).to(self.device)
-        self.discriminator = GanDiscriminator(conditions, options.critic_filters).to(self.device)
+        self.discriminator = GanDiscriminator(
+            self.spec.shape, conditions, options.critic_filters
+        ).to(self.device)
 
     def prepare(self, train: Pairs, total_steps: int) -> None:
         options = self.options

@@ -1,28 +1,35 @@
 """What flow matching and diffusion share: the backbone, and how it is optimized and called."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 from typing import Any, Literal
 
 import torch
 from torch import Tensor
 from torch.nn import functional
 
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
+from engiopt_flow.core.spec import Shape, Spec
+from engiopt_flow.core.task import MAX_STEPS
 from engiopt_flow.generators.neural import Neural, NeuralOptions, Precision, descend
 from engiopt_flow.networks.backbone import Backbone, Level, Predictor, Replay
 from engiopt_flow.networks.compact import Compact
+from engiopt_flow.networks.convolutional import Convolutional
 from engiopt_flow.networks.unet import UNet
-from engiopt_flow.system.errors import InputError, require_at_least
+from engiopt_flow.system.errors import InputError, require_within
 
-_LEARNING_RATES = {"unet": 4e-4, "compact": 3e-3}
+_LEARNING_RATES = {"unet": 4e-4, "compact": 3e-3, "conv": 3e-3}
+LARGE_GRID = 100_000
+"""Above this many elements the compact head, with its weights for each element, is too large."""
+MAX_WEIGHTS = 200_000_000
 
 
 @dataclass(frozen=True)
 class DenoisingOptions(NeuralOptions):
-    backbone: Literal["compact", "unet"] = "compact"
-    """The paper's U-Net, or a small network that trains on a CPU."""
+    backbone: Literal["auto", "compact", "conv", "unet"] = "auto"
+    """unet is the paper's. The others train on a CPU; auto is compact, and conv on large grids."""
     learning_rate: float | None = None
-    """None is a constant 4e-4 for the U-Net, and a one-cycle peak of 3e-3 for compact."""
+    """None is a constant 4e-4 for the U-Net, and a one-cycle peak of 3e-3 for the others."""
     timesteps: int = 1000
     """Diffusion's T. A flow's time is scaled to the same range."""
     train_precision: Precision = "float32"
@@ -35,18 +42,27 @@ class DenoisingOptions(NeuralOptions):
     """Compact: residual blocks."""
     directions: int = 64
     """Compact: principal components through which it sees the noisy design."""
+    channels: int = 16
+    """Conv: channels on its finest level."""
     octaves: int = 3
-    """Compact: frequencies in the embedding of each condition."""
+    """Compact and conv: frequencies in the embedding of each condition."""
     state_gain: float = 0.3
-    """Compact: the weight of the noisy design beside the conditions, at its input."""
+    """Compact and conv: the weight of the noisy design beside the conditions, at its input."""
     noise_bias: float = 2.0
-    """Compact: above 1, noisy levels are trained more often than clean ones."""
+    """Compact and conv: above 1, noisy levels are trained more often than clean ones."""
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "layers", "width", "directions")
-        require_at_least(0, self, "learning_rate", "depth", "octaves")
-        require_at_least(2, self, "timesteps")
-        require_at_least(0.1, self, "noise_bias")
+        require_within(1, 16, self, "layers")
+        require_within(1, 16_384, self, "width", "directions")
+        require_within(1, 256, self, "channels")
+        require_within(0, 64, self, "depth")
+        require_within(0, 24, self, "octaves")
+        require_within(0, 1e15, self, "learning_rate", "state_gain")
+        require_within(2, MAX_STEPS, self, "timesteps")
+        require_within(0.1, 100, self, "noise_bias")
+
+    def compact_weights(self, shape: Shape) -> int:
+        return (self.width + self.directions) * math.prod(shape) + 2 * self.depth * self.width**2
 
 
 @dataclass(frozen=True)
@@ -59,25 +75,43 @@ class DenoisingSampling:
     """U-Net: use torch.compile. It is meant for GPUs: on a CPU it is slower."""
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, "steps")
+        require_within(1, MAX_STEPS, self, "steps")
 
 
 class Denoising(Neural):
     presets = {"paper": {"backbone": "unet"}, "smoke": {"width": 32, "directions": 4}}
 
+    @classmethod
+    def complete_options(cls, options: Any, spec: Spec, seed: int) -> Any:
+        if options.backbone != "auto":
+            return options
+        return replace(
+            options, backbone="conv" if math.prod(spec.shape) > LARGE_GRID else "compact"
+        )
+
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        options, conditions = self.options, len(self.inputs)
+        options = self.options = self.complete_options(self.options, self.spec, 0)
+        conditions = len(self.inputs)
         self.network: Backbone
         if options.backbone == "compact":
+            if (weights := options.compact_weights(self.spec.shape)) > MAX_WEIGHTS:
+                raise InputError(
+                    f"This compact backbone would have {weights:,} weights, past the limit of "
+                    f"{MAX_WEIGHTS:,}. Lower --width, or use --backbone conv."
+                )
             sizes = options.width, options.depth, options.directions, options.octaves
             self.network = Compact(self.scaling.low.numel(), conditions, *sizes, options.state_gain)
+        elif options.backbone == "conv":
+            self.network = Convolutional(
+                self.spec.shape, conditions, options.channels, options.octaves, options.state_gain
+            )
         elif len(self.spec.shape) == 2:
             self.network = UNet(self.spec.shape, conditions, options.layers)
             if self.sampling.compiled:
                 self.network.compile_pass()
         else:
-            raise InputError("The U-Net needs 2-D designs. Use --backbone compact.")
+            raise InputError("The U-Net needs 2-D designs. Use --backbone compact or conv.")
         self.network.to(self.device)
         self._replay = Replay(lambda given, x, *level: self._eager(given)(x, Level(*level)))
 

@@ -6,7 +6,7 @@ from typing import Any, Literal
 import torch
 from torch import Tensor
 
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.generators.denoising import Denoising, DenoisingOptions, DenoisingSampling
 from engiopt_flow.networks.backbone import Level
 from engiopt_flow.system.errors import InputError

@@ -8,13 +8,16 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.generator import Trainable
-from engiopt_flow.core.spec import Conditions, Pairs
 from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
 Precision = Literal["float32", "bfloat16"]
 CHUNK = 256
 """Designs sampled at once, which bounds the working memory."""
+CHUNK_VALUES = 2**21
+"""In 3D, also no more densities than this."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class Neural(Trainable):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         self.inputs = [self.spec.condition(n).name for n in self.options.inputs or self.spec.names]
+        if not self.inputs:
+            raise InputError(f"{self.spec.name} has no scalar condition for a network to see.")
         self.scaling = Scaling(self.spec.shape, self.spec.bounds, len(self.inputs)).to(self.device)
         # glibc returns large blocks to the system until it has seen a larger one freed, and
         # faulting them back in at every step would cost more than the arithmetic.
@@ -70,8 +75,9 @@ class Neural(Trainable):
         rng = torch.Generator(self.device).manual_seed(int(seed))
         low, high = self.scaling.low, self.scaling.high
         designs = np.empty((len(conditions), *self.spec.shape), np.float32)
-        for first in range(0, len(conditions), CHUNK):
-            rows = slice(first, first + CHUNK)
+        chunk = CHUNK if low.ndim < 3 else min(CHUNK, max(1, CHUNK_VALUES // low.numel()))
+        for first in range(0, len(conditions), chunk):
+            rows = slice(first, first + chunk)
             scaled = self.generate(self._scaled(conditions.take(rows)), rng)
             designs[rows] = torch.addcmul(low, scaled, high - low).cpu().numpy()
         return designs

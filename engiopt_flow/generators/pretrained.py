@@ -9,8 +9,9 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.generator import Generator
-from engiopt_flow.core.spec import Conditions, Spec
+from engiopt_flow.core.spec import Spec
 from engiopt_flow.generators.cfm import FlowMatching
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
@@ -62,6 +63,7 @@ class Pretrained(Generator):
     presets = {"quick": {"train_rows": None}}
     needs_training_data = False
     trained_elsewhere = True
+    trained_on = "local"
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 import safetensors.torch
 
-from engiopt_flow.core.generator import Generator, Sampler, Trainable, uniform_designs
-from engiopt_flow.core.spec import Pairs
+from engiopt_flow.core.conditions import Pairs
+from engiopt_flow.core.generator import Generator, Model, Trainable, uniform_designs
+from engiopt_flow.core.symmetry import folded
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.train import train_epoch
@@ -23,10 +24,11 @@ class _Trial:
 
     def __init__(self, experiment: Experiment) -> None:
         self.experiment, spec = experiment, experiment.task.spec
-        self.conditions = experiment.dataset.conditions("train").take(slice(_ROWS))
+        recipe = experiment.task.recipe()
+        self.conditions = spec.parse(recipe.conditions).take(recipe.splits["train"][:_ROWS])
         noise = np.random.default_rng(0).uniform(0.5, 1.5, (len(self.conditions), *spec.shape))
         designs = np.clip(noise * uniform_designs(spec, self.conditions), *spec.bounds)
-        self.train = Pairs(self.conditions, designs)
+        self.train = folded(spec, Pairs(self.conditions, designs))
 
     def prepared(self) -> Any:
         model = self.experiment.new_generator()
@@ -43,7 +45,7 @@ class _Trial:
         return model
 
     def sample(self, model: Generator, rows: int = 3) -> Array:
-        sampler = Sampler(model, self.experiment.choice.name)
+        sampler = Model(model, self.experiment.choice.name)
         return sampler.sample(self.conditions.take(slice(rows)), seed=7)
 
 

@@ -8,7 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from engiopt_flow.core.generator import Generator, start_bounds, uniform_designs
-from engiopt_flow.harness import settings
+from engiopt_flow.core.settings import plain
+from engiopt_flow.core.symmetry import Folding, folded
+from engiopt_flow.harness import yardsticks
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.scoring import Scorer
 from engiopt_flow.harness.select import load_selected
@@ -61,7 +63,7 @@ class Evaluator:
             metrics=rows[headline.key],
             rows=rows,
             split=self._split,
-            sampling=settings.plain(self._experiment.sampling),
+            sampling=plain(self._experiment.sampling),
             picture=self._picture(headline),
             record=self._record,
             selection=self._selection,
@@ -76,15 +78,15 @@ class Evaluator:
         """Empty unless the code or the kind of device differs from the run's own."""
         now = {key: self._experiment.settings()[key] for key in ("code", "device")}
         same = all(self._record["settings"][key] == value for key, value in now.items())
-        return "" if same else settings.fingerprint(now)
+        return "" if same else storage.fingerprint(now)
 
     def place(self, row: Row) -> Evaluation:
         parts = [self._split, row.source]
         if row.source == "model":
-            for name, value in settings.plain(self._experiment.sampling).items():
+            for name, value in plain(self._experiment.sampling).items():
                 parts += [name] * value if isinstance(value, bool) else [str(value)]
         parts += filter(None, ["polish" * row.polished, self._variant])
-        return self._folder.evaluation(settings.slug("-".join(parts)))
+        return self._folder.evaluation(storage.slug("-".join(parts)))
 
     def is_done(self, row: Row) -> bool:
         place = self.place(row)
@@ -109,22 +111,34 @@ class Evaluator:
             starts = task.polish(starts, pairs.conditions)
             seconds += time.perf_counter() - started
         label = f"Refining: {row.label(experiment.choice.name)}"
-        cases = self._scorer.score(starts, label, cold=row.source == "cold")
+
+        def score() -> tuple[metrics.Cases, Record]:
+            cases = self._scorer.score(starts, label, cold=row.source == "cold")
+            volumes = task.volumes(starts, pairs.conditions)
+            budget = experiment.protocol.max_iter
+            return cases, metrics.summarize(cases, task.bandwidth, budget, volumes)
+
+        if of_model:
+            cases, summary = score()
+        else:
+            cases, summary = yardsticks.shared(experiment, row, pairs, starts, score)
         record = {
             "source": row.source,
             "polished": row.polished,
             "split": self._split,
             "variant": self._variant,
             "weights": self._weights(row),
-            "pairs_digest": digest(cases.conditions, cases.references),
-            "metrics": metrics.summarize(cases, task.bandwidth, experiment.protocol.max_iter),
+            "pairs_digest": digest(*pairs.arrays()),
+            "metrics": summary,
+            "created": time.time(),
         }
         if of_model:
-            record["sampling"] = settings.plain(experiment.sampling)
+            record["sampling"] = plain(experiment.sampling)
             record["evaluations"] = self.model.evaluations
             record["generation_seconds"] = seconds
         if experiment.reads_training_data and row.source in ("model", "reference"):
-            squares = metrics.squared_distances(starts, experiment.train.designs).min(axis=1)
+            seen = Folding(task.spec, pairs.conditions).fold(starts)
+            squares = metrics.squared_distances(seen, experiment.train.designs).min(axis=1)
             record["training_distances"] = np.sqrt(squares / starts[0].size).tolist()
         return cases, record
 
@@ -141,8 +155,10 @@ class Evaluator:
         if source == "cold":
             designs = uniform_designs(experiment.task.spec, pairs.conditions)
         elif source == "nearest":
-            known = experiment.dataset.conditions("train").take(experiment.train_positions)
-            designs = experiment.dataset.designs("train", known.nearest(pairs.conditions))
+            spec, known = experiment.task.spec, experiment.train_conditions
+            asked = Folding(spec, pairs.conditions)
+            found = Folding(spec, known).conditions.nearest(asked.conditions)
+            designs = asked.unfold(folded(spec, experiment.dataset.pairs("train", found)).designs)
         return np.clip(designs, *start_bounds(experiment.task.spec))
 
     def _picture(self, row: Row) -> Path:
@@ -150,7 +166,7 @@ class Evaluator:
         ending = b"IEND\xaeB`\x82"  # the last bytes of a whole PNG
         if not (place.picture_file.exists() and place.picture_file.read_bytes().endswith(ending)):
             cases = place.cases()
-            shown = distinct_cases(cases.conditions)
+            shown = distinct_cases(cases)
             rows = [
                 ("reference", list(cases.references[shown])),
                 (f"{row.label(self._experiment.choice.name)}\nstart", list(cases.starts[shown])),

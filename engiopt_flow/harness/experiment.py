@@ -1,8 +1,11 @@
 """One generator on one task with one seed: its settings, its data and its folder."""
 
+import math
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
-from functools import cached_property
+from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -11,28 +14,39 @@ import numpy as np
 import torch
 
 from engiopt_flow import __version__
-from engiopt_flow.core.generator import Generator, Sampler
-from engiopt_flow.core.spec import Conditions, Pairs
+from engiopt_flow.core.conditions import Conditions, Pairs
+from engiopt_flow.core.generator import Generator, Model
+from engiopt_flow.core.settings import build, plain, take
+from engiopt_flow.core.spec import Shape
+from engiopt_flow.core.symmetry import folded
 from engiopt_flow.core.task import Task
+from engiopt_flow.datasets import leaks
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.sources import open_dataset
 from engiopt_flow.harness import settings
 from engiopt_flow.harness.protocol import Protocol, generation_seed
 from engiopt_flow.harness.seeding import repeatable
-from engiopt_flow.plugins.identity import source_digest
-from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.plugins import inputs
+from engiopt_flow.plugins.choice import Choice, choose, choose_recorded
+from engiopt_flow.plugins.origin import top_level
 from engiopt_flow.results.folder import Record, RunFolder
+from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array, digest
-from engiopt_flow.system.errors import InputError
+from engiopt_flow.system.errors import InputError, check_seed
 
 HARNESS_REVISION = "1"
 """Raise it when a change to training, selection or the metrics changes any result."""
 _LIBRARIES = ("torch", "diffusers", "torchdiffeq", "numpy", "numba", "casadi", "engibench")
 
 
+MAX_SCORED_VALUES = 60_000_000
+"""Pairs times elements. Scoring holds several float64 arrays of this size."""
+
+
 @dataclass
 class Experiment:
-    choice: settings.Choice
+    choice: Choice
+    problem: Choice
     task: Task
     preset: str
     protocol: Protocol
@@ -40,84 +54,122 @@ class Experiment:
     sampling: Any
     seed: int
     device: str
-    data: str
-    expected_data: str | None = None
-    """The identity that the dataset must have, for a run that was opened from its folder."""
+    data: str | None
+    """None is the default: "local", unless the model was trained on another split."""
+    stored: Record | None = None
+    """The `run.json` of a run that was opened from its folder."""
     imported: str = ""
     """The digest of the checkpoint files, for a model that was trained elsewhere."""
+    inputs: str = ""
+    """Empty until a file that the generator reads has changed. See `folder`."""
     _drawn: dict[str, Pairs] = field(default_factory=dict, init=False)
 
     @classmethod
     def plan(
         cls,
         generator: str | type[Generator] = "cfm",
-        problem: str = "beams2d",
+        problem: str | type[Task] = "beams2d",
         preset: str = "quick",
         seed: int = 1,
-        data: str | Path = "local",
+        data: str | Path | None = None,
         backend: str = "native",
         device: str = "auto",
         workers: int | None = None,
-        shape: tuple[int, ...] | None = None,
+        shape: Shape | str | None = None,
         **overrides: Any,
     ) -> "Experiment":
         """Check and resolve the arguments of `run`. Nothing is computed."""
-        if not isinstance(seed, int | np.integer) or not 0 <= seed < 2**31:
-            raise InputError(f"The seed must be a whole number from 0 to 2**31 - 1, not {seed!r}.")
-        task = load_task(problem, shape, backend, workers)
-        choice = settings.choose(generator)
-        resolved = settings.resolve(choice, type(task), preset, overrides)
+        seed, kind = check_seed(seed), choose("problem", problem)
+        task = kind.cls(shape, backend, workers, **take(kind.cls.Options, overrides))
+        choice = choose("generator", generator)
+        protocol, options, sampling = settings.resolve(choice, kind.cls, preset, overrides)
+        if protocol.pairs > (most := max(MAX_SCORED_VALUES // math.prod(task.shape), 50)):
+            raise InputError(f"pairs must be at most {most:,} on this grid, not {protocol.pairs}.")
+        resolved = protocol, choice.cls.complete_options(options, task.spec, seed), sampling
         device = settings.resolve_device(device)
-        return cls(choice, task, preset, *resolved, int(seed), device, str(data))
+        return cls(choice, kind, task, preset, *resolved, seed, device, str(data) if data else None)
 
     @classmethod
     def recorded(
         cls,
-        record: Record,
+        folder: RunFolder,
+        problem: str | type[Task] | None = None,
         generator: str | type[Generator] | None = None,
         data: str | Path | None = None,
         device: str = "auto",
         workers: int | None = None,
         **sampling: Any,
     ) -> "Experiment":
-        """The experiment of a run folder, with some sampling settings changed."""
+        """The experiment of a finished run, with some sampling settings changed."""
+        record = storage.read_json(folder.record_file)
+        if not folder.selection_file.exists():
+            raise InputError(
+                f"The run {folder.path} is not finished. Repeat its command to resume it."
+            )
         stored = record["settings"]
-        choice = settings.choose_recorded(record, generator)
-        return cls(
+        kind = choose_recorded("problem", record, problem)
+        choice = choose_recorded("generator", record, generator)
+        arguments = tuple(stored["shape"]), stored["backend"], workers
+        experiment = cls(
             choice,
-            load_task(stored["problem"], tuple(stored["shape"]), stored["backend"], workers),
+            kind,
+            kind.cls(*arguments, **stored.get("problem_options", {})),
             record["preset"],
-            settings.build(Protocol, stored["protocol"]),
-            settings.build(choice.cls.Options, stored["options"]),
+            build(Protocol, stored["protocol"]),
+            build(choice.cls.Options, stored["options"]),
             settings.resample(choice, stored["sampling"], sampling),
             record["seed"],
             settings.resolve_device(device),
             str(data or record["data"]["source"]),
-            expected_data=stored["data"],
+            stored=record,
             imported=stored["imported"],
+            inputs=stored["code"].get("inputs", ""),
         )
+        experiment._follow_inputs(folder)
+        return experiment
 
     @cached_property
     def dataset(self) -> Dataset:
-        dataset = open_dataset(self.task, self.data)
-        if self.expected_data not in (None, dataset.identity):
+        trained_on = "hub" if self.imported else self.choice.cls.trained_on
+        source = self.data or leaks.default_source(self.task, trained_on)
+        dataset = open_dataset(self.task, source, self.problem.digest)
+        leaks.refuse_seen_rows(self.task, dataset, trained_on)
+        if self.stored and not self._is_stored_data(dataset):
             raise InputError(
                 f"The data at {self.data!r} is not what this run was made with. Name the original "
                 "with --data, or make a new run."
             )
         return dataset
 
+    def _is_stored_data(self, dataset: Dataset) -> bool:
+        assert self.stored is not None
+        facts = self.stored["data"]
+        if dataset.identity == self.stored["settings"]["data"]:
+            return True
+        if not dataset.source == facts["source"] == "local":
+            return False
+        # Other code has made the dataset again. It serves if its training rows are the same.
+        rows = np.arange(len(dataset.conditions("train")))[: self.protocol.train_rows]
+        return facts["train_digest"] is None or facts["train_digest"] == digest(
+            *folded(self.task.spec, dataset.pairs("train", rows)).arrays()
+        )
+
     @cached_property
     def train_positions(self) -> Array:
         return np.arange(len(self.dataset.conditions("train")))[: self.protocol.train_rows]
 
+    @property
+    def train_conditions(self) -> Conditions:
+        return self.dataset.conditions("train").take(self.train_positions)
+
     @cached_property
     def train(self) -> Pairs:
-        return self.dataset.pairs("train", self.train_positions)
+        """As the generator sees them, folded by the task's symmetries."""
+        return folded(self.task.spec, self.dataset.pairs("train", self.train_positions))
 
     @cached_property
     def train_digest(self) -> str:
-        return digest(self.train.conditions.matrix(), self.train.designs)
+        return digest(*self.train.arrays())
 
     @property
     def trained_elsewhere(self) -> bool:
@@ -140,29 +192,34 @@ class Experiment:
         """Checked and clipped starts, from the split's noise."""
         seed = generation_seed(split, self.seed)
         with repeatable(self.protocol.threads, seed):
-            return Sampler(generator, self.choice.name).sample(conditions, seed).astype(np.float64)
+            return Model(generator, self.choice.name).sample(conditions, seed).astype(np.float64)
 
     @cached_property
+    def _external(self) -> str:
+        return self.choice.cls.external_state(self.task.spec, self.options)
+
+    @property
     def code(self) -> dict[str, str]:
-        """Digests of the code and outside weights behind the results."""
+        """Digests of the code and outside files behind the results."""
         return {
-            "generator": source_digest(self.choice.cls),
-            "task": source_digest(type(self.task)),
+            "generator": self.choice.digest,
+            "task": self.problem.digest,
             "harness": HARNESS_REVISION,
-            "external": self.choice.cls.external_state(self.task.spec, self.options),
-        }
+            "external": self._external,
+        } | ({"inputs": self.inputs} if self.inputs else {})
 
     def settings(self) -> Record:
         """All that changes a result but the seed, and nothing else."""
         return {
             "problem": self.task.name,
             "shape": list(self.task.shape),
+            "problem_options": plain(self.task.options),
             "backend": self.task.backend,
             "data": self.dataset.identity,
             "generator": self.choice.name,
-            "protocol": settings.plain(self.protocol),
-            "options": settings.plain(self.options),
-            "sampling": settings.plain(self.sampling),
+            "protocol": plain(self.protocol),
+            "options": plain(self.options),
+            "sampling": plain(self.sampling),
             "device": torch.device(self.device).type,
             "code": self.code,
             "imported": self.imported,
@@ -170,35 +227,53 @@ class Experiment:
 
     def changed_settings(self) -> Record:
         """The protocol values and options that are not the preset's, which name a run in tables."""
-        usual = settings.resolve(self.choice, type(self.task), self.preset, {})
+        protocol, options, _ = settings.resolve(self.choice, type(self.task), self.preset, {})
+        usual = protocol, self.choice.cls.complete_options(options, self.task.spec, self.seed)
         return {
             name: value
             for own, default in zip((self.protocol, self.options), usual, strict=False)
-            for name, value in settings.plain(own).items()
-            if value != settings.plain(default)[name]
+            for name, value in plain(own).items()
+            if value != plain(default)[name]
         }
 
     def folder(self, out: str | Path) -> RunFolder:
-        name = f"{settings.slug(self.choice.name)}-{settings.fingerprint(self.settings())}"
-        problem = settings.slug(self.task.name)
-        return RunFolder(Path(out).expanduser() / problem / name / f"seed-{self.seed:02d}")
+        """Named by the settings. If files that a run there read have changed, by those too."""
+        while True:
+            name = f"{storage.slug(self.choice.name)}-{storage.fingerprint(self.settings())}"
+            group = Path(out).expanduser() / storage.slug(self.task.name) / name
+            folder = RunFolder(group / f"seed-{self.seed:02d}")
+            if not self._follow_inputs(folder):
+                return folder
+
+    def _follow_inputs(self, folder: RunFolder) -> bool:
+        edited = inputs.changed(folder.inputs())
+        if edited:
+            self.inputs = storage.fingerprint([self.inputs, edited])
+        return bool(edited)
+
+    @contextmanager
+    def working_in(self, folder: RunFolder) -> Iterator[None]:
+        """Lock the run's folder, and note there which files the generator reads."""
+        plugin = top_level(self.choice.cls.__module__)
+        with folder.locked(), inputs.watching(folder.note_input, plugin):
+            yield
 
     def record(self) -> Record:
         """The content of `run.json`."""
-        known = self.dataset.conditions("train").take(self.train_positions)
         return {
             "settings": self.settings(),
             "seed": self.seed,
             "preset": self.preset,
             "changed": self.changed_settings(),
             "generator_reference": self.choice.reference,
+            "problem_reference": self.problem.reference,
             "trained_elsewhere": self.trained_elsewhere,
             "conditions": list(self.task.spec.names),
             "data": {
                 "source": self.dataset.source,
                 "note": self.dataset.note,
                 "train_rows": len(self.train_positions),
-                "ranges": {name: [known[name].min(), known[name].max()] for name in known},
+                "ranges": self.train_conditions.ranges(),
                 "train_digest": self.train_digest if self.reads_training_data else None,
             },
             "hardware": hardware_name(self.device),
@@ -206,13 +281,18 @@ class Experiment:
             "versions": {
                 "engiopt-flow": __version__,
                 "python": platform.python_version(),
-                **{name: metadata.version(name) for name in _LIBRARIES},
+                **library_versions(),
             },
         }
 
     @property
     def reads_training_data(self) -> bool:
         return self.choice.cls.needs_training_data and not self.imported
+
+
+@cache
+def library_versions() -> dict[str, str]:
+    return {name: metadata.version(name) for name in _LIBRARIES}
 
 
 def hardware_name(device: str) -> str:

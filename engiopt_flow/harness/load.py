@@ -3,13 +3,18 @@
 from pathlib import Path
 from typing import Any
 
-from engiopt_flow.core.generator import Sampler, Trainable
+from engiopt_flow.core.generator import Model, Trainable
+from engiopt_flow.core.settings import plain
+from engiopt_flow.core.task import Task
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import load_selected
+from engiopt_flow.harness.settings import resample, resolve_device
 from engiopt_flow.harness.shortlist import Shortlist
 from engiopt_flow.interop.checkpoint import Package
+from engiopt_flow.plugins.choice import choose
+from engiopt_flow.plugins.registry import load_task
 from engiopt_flow.results.folder import RunFolder, find_runs
-from engiopt_flow.system import progress, storage
+from engiopt_flow.system import progress
 from engiopt_flow.system.errors import InputError
 
 
@@ -26,20 +31,8 @@ def find_run(path: str | Path) -> RunFolder | None:
     return runs[0] if runs else None
 
 
-def open_finished(folder: RunFolder, problem: str | None = None, **changes: Any) -> Experiment:
-    record = storage.read_json(folder.record_file)
-    if not folder.selection_file.exists():
-        raise InputError(f"The run {folder.path} is not finished. Repeat its command to resume it.")
-    if problem not in (None, record["settings"]["problem"]):
-        raise InputError(
-            f"The run {folder.path} is for {record['settings']['problem']}, not {problem}. "
-            "Choose that problem, or another run."
-        )
-    return Experiment.recorded(record, **changes)
-
-
 def plan_import(
-    path: str | Path, problem: str | None, generator: str | None = None, **given: Any
+    path: str | Path, problem: Any, generator: str | None = None, **given: Any
 ) -> tuple[Experiment, Package]:
     """The experiment that scores EngiOpt's checkpoints, as one of our own generators."""
     package = Package(path, generator)
@@ -79,22 +72,43 @@ def import_checkpoints(
     return shortlist
 
 
-def load_generator(path: str | Path, problem: str | None = None, **settings: Any) -> Sampler:
-    """The model of a run folder, or of an EngiOpt checkpoint (a folder, a file or `hf://...`).
+def shipped_model(problem: str | type[Task], device: str = "cpu", **sampling: Any) -> Model:
+    """The model that ships in the package, on its task's default grid."""
+    task, choice = load_task(problem, workers=1), choose("generator", "pretrained")
+    changed = resample(choice, plain(choice.cls.Sampling()), sampling)
+    generator = choice.cls(task.spec, None, changed, resolve_device(device))
+    return Model(generator, choice.name, _recipe_ranges(task))
 
-    `settings` are as in `evaluate`.
+
+def _recipe_ranges(task: Task) -> dict[str, list[float]]:
+    return task.spec.parse(task.recipe().conditions).ranges()
+
+
+def load_generator(
+    path: str | Path, problem: str | type[Task] | None = None, **settings: Any
+) -> Model:
+    """A trained model, which needs no dataset unless it has only `fit`.
+
+    `path` is a run folder, an EngiOpt checkpoint (a folder, a file or `hf://...`), or "pretrained"
+    for the model that ships. `settings` are as in `evaluate`.
     """
-    folder = find_run(path)
-    if folder is not None:
-        experiment = open_finished(folder, problem, **settings)
-        return Sampler(load_selected(experiment, folder), experiment.choice.name)
-    experiment, package = plan_import(path, problem, **settings)
-    if len(package.files) > 1:
-        raise InputError(
-            f"{path} holds {len(package.files)} epochs. Name one file, or let `engiopt evaluate` "
-            "select among them and load the run folder that it makes."
-        )
-    model = experiment.new_generator()
-    assert isinstance(model, Trainable)
-    _load_file(package, package.files[max(package.files)], model)
-    return Sampler(model, experiment.choice.name)
+    if path == "pretrained" and not Path(path).exists():
+        return shipped_model(problem or "beams2d", **{"device": "auto"} | settings)
+    if (folder := find_run(path)) is not None:
+        experiment = Experiment.recorded(folder, problem, **settings)
+        model = load_selected(experiment, folder)
+    else:
+        experiment, package = plan_import(path, problem, **settings)
+        if len(package.files) > 1:
+            raise InputError(
+                f"{path} holds {len(package.files)} epochs. Name one file, or let `engiopt "
+                "evaluate` select among them and load the run folder that it makes."
+            )
+        model = experiment.new_generator()
+        assert isinstance(model, Trainable)
+        _load_file(package, package.files[max(package.files)], model)
+    if experiment.stored and not experiment.trained_elsewhere:
+        ranges = experiment.stored["data"]["ranges"]
+    else:
+        ranges = _recipe_ranges(experiment.task)
+    return Model(model, experiment.choice.name, ranges, plain(experiment.task.options))

@@ -5,8 +5,9 @@ from typing import Any
 
 import numpy as np
 
+from engiopt_flow.core.task import MAX_STEPS
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import require_at_least
+from engiopt_flow.system.errors import require_within
 
 _PAIR_SEED_OFFSETS = {"val": 123, "test": 0}
 
@@ -39,9 +40,12 @@ class Protocol:
     """torch's CPU threads, which change round-off and so the weights. None leaves it to torch."""
 
     def __post_init__(self) -> None:
-        require_at_least(1, self, *vars(self).keys() - {"eligible_from", "max_iter"})
-        require_at_least(0, self, "eligible_from")
-        require_at_least(2, self, "max_iter")
+        require_within(1, 1_000_000, self, "epochs", "batch_size")
+        require_within(1, 10**9, self, "train_rows", "check_every", "patience")
+        require_within(0, 10**9, self, "eligible_from")
+        require_within(1, 1000, self, "shortlist", "threads")
+        require_within(1, 5000, self, "pairs")
+        require_within(2, MAX_STEPS, self, "max_iter")
 
     def draw(self, split: str, size: int, seed: int) -> Array:
         """The positions of a seed's pairs in a split of `size` rows."""

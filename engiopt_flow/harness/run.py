@@ -4,10 +4,12 @@ from pathlib import Path
 from typing import Any
 
 from engiopt_flow.core.generator import Generator
+from engiopt_flow.core.spec import Shape
+from engiopt_flow.core.task import Task
 from engiopt_flow.harness.estimate import duration, training_seconds
 from engiopt_flow.harness.evaluate import Evaluator, Result, check_split
 from engiopt_flow.harness.experiment import Experiment
-from engiopt_flow.harness.load import find_run, import_checkpoints, open_finished, plan_import
+from engiopt_flow.harness.load import find_run, import_checkpoints, plan_import
 from engiopt_flow.harness.select import ensure_selected
 from engiopt_flow.harness.train import train
 from engiopt_flow.system import progress
@@ -16,31 +18,31 @@ from engiopt_flow.system.errors import InputError
 
 def run(
     generator: str | type[Generator] = "cfm",
-    problem: str = "beams2d",
+    problem: str | type[Task] = "beams2d",
     preset: str = "quick",
     seed: int = 1,
     *,
     out: str | Path = "runs",
-    data: str | Path = "local",
+    data: str | Path | None = None,
     backend: str = "native",
     device: str = "auto",
     workers: int | None = None,
-    shape: tuple[int, ...] | None = None,
+    shape: Shape | str | None = None,
     polish: bool = False,
     split: str = "test",
     **overrides: Any,
 ) -> Result:
     """Train, select and score a generator. Repeating a call resumes it.
 
-    `overrides` are fields of `Protocol` and of the generator's `Options` and `Sampling`. Pass
-    `split="val"` while tuning, and the test split is never opened.
+    `overrides` are fields of `Protocol`, of the generator's `Options` and `Sampling`, and of the
+    task's `Options`. Pass `split="val"` while tuning, and the test split is never opened.
     """
     check_split(split)
     experiment = Experiment.plan(
         generator, problem, preset, seed, data, backend, device, workers, shape, **overrides
     )
     folder = experiment.folder(out)
-    with folder.locked():
+    with experiment.working_in(folder):
         if preset == "paper" and not folder.selection_file.exists():
             _announce_duration(experiment)
         ensure_selected(experiment, folder, train)
@@ -62,7 +64,7 @@ def _announce_duration(experiment: Experiment) -> None:
 
 def evaluate(
     path: str | Path,
-    problem: str | None = None,
+    problem: str | type[Task] | None = None,
     *,
     polish: bool = False,
     split: str = "test",
@@ -79,11 +81,11 @@ def evaluate(
     if folder is not None:
         if out is not None:
             raise InputError("A run's evaluations are kept in its own folder. Remove --out.")
-        with folder.locked():
-            experiment = open_finished(folder, problem, **settings)
+        experiment = Experiment.recorded(folder, problem, **settings)
+        with experiment.working_in(folder):
             return Evaluator(experiment, folder, split).result(polish)
     experiment, package = plan_import(path, problem, **settings)
     folder = experiment.folder(out or "runs")
-    with folder.locked():
+    with experiment.working_in(folder):
         ensure_selected(experiment, folder, lambda *args: import_checkpoints(package, *args))
         return Evaluator(experiment, folder, split).result(polish)

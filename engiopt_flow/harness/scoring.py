@@ -8,15 +8,7 @@ from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.results.metrics import Cases
 from engiopt_flow.system import progress
-from engiopt_flow.system.arrays import Array
-
-
-def _distinct(*arrays: Array) -> tuple[Array, Array]:
-    """The first position of each distinct row across the arrays, and each row's place there."""
-    keys = [b"".join(part.tobytes() for part in row) for row in zip(*arrays, strict=True)]
-    places: dict[bytes, int] = {}
-    inverse = np.array([places.setdefault(key, len(places)) for key in keys])
-    return np.unique(inverse, return_index=True)[1], inverse
+from engiopt_flow.system.arrays import Array, distinct_rows
 
 
 def _padded(histories: list[Array]) -> Array:
@@ -43,7 +35,7 @@ class Scorer:
     @cached_property
     def _reference_objectives(self) -> Array:
         pairs = self._experiment.pairs(self._split)
-        first, inverse = _distinct(pairs.conditions.matrix(), pairs.designs)
+        first, inverse = distinct_rows(*pairs.arrays())
         task = self._experiment.task
         with progress.shown_by(progress.silent):
             return task.simulate(pairs.designs[first], pairs.conditions.take(first))[inverse]
@@ -51,7 +43,7 @@ class Scorer:
     def score(self, starts: Array, label: str, cold: bool = False) -> Cases:
         """With `cold`, the optimizer takes its own start, which `starts` only depicts."""
         task, pairs = self._experiment.task, self._experiment.pairs(self._split)
-        first, inverse = _distinct(pairs.conditions.matrix(), starts)
+        first, inverse = distinct_rows(*pairs.conditions.arrays(), starts)
         refined = task.refine(
             None if cold else starts[first],
             pairs.conditions.take(first),

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.core.generator import Trainable
-from engiopt_flow.core.spec import Pairs
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.shortlist import Shortlist

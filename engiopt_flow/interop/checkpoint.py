@@ -16,6 +16,7 @@ from engiopt_flow.interop.checkpoint_files import (
     read_settings,
     weight_files,
 )
+from engiopt_flow.plugins.registry import task_class
 from engiopt_flow.system.errors import InputError
 
 # Our settings that the weights do not reveal, with EngiOpt's names for them.
@@ -70,18 +71,17 @@ class Package:
             raise InputError(f"{self._address} holds a {' or '.join(possible)} model, not {named}.")
         if named is None and len(possible) > 1:
             raise InputError(
-                f"{self._address} does not say whether it is a flow or a diffusion model, "
-                "and their "
-                "weights look alike. Add --generator cfm or --generator diffusion, or put its "
-                "run_config.json beside it."
+                f"{self._address} does not say whether it is a flow or a diffusion model, and "
+                "their weights look alike. Add --generator cfm or --generator diffusion, or put "
+                "its run_config.json beside it."
             )
         return named or possible[0]
 
-    def settings(self, problem: str | None, given: Mapping[str, Any]) -> dict[str, Any]:
+    def settings(self, problem: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a run for this model. Those `given` by the caller win."""
         config, state = self._config, _state(self._content)
         recorded = config.get("problem_id", self._metadata.get("problem_id"))
-        if problem and recorded and problem != recorded:
+        if problem and recorded and task_class(problem).default_spec.name != recorded:
             raise InputError(
                 f"{self._address} was trained on {recorded}, not on {problem}. Use "
                 f"--problem {recorded}."

@@ -8,43 +8,26 @@ from typing import Any
 
 import torch
 
-from engiopt_flow.system.errors import EngioptError, InputError
-
-_HUB = re.compile(r"hf://([\w.-]+/[\w.-]+)(?:@([\w.-]+))?/?(.*)")
+from engiopt_flow.interop import hub
+from engiopt_flow.system.errors import InputError
 
 
 def locate(address: str | Path) -> Path:
     """A local path. hf://OWNER/REPOSITORY[@REVISION]/FOLDER is downloaded first."""
-    on_hub = _HUB.fullmatch(str(address))
-    if on_hub is None:
-        path = Path(address).expanduser()
-        if not path.exists():
-            raise InputError(
-                f"There is nothing at {address}. Give a run folder, an EngiOpt checkpoint, or "
-                "hf://OWNER/REPOSITORY/FOLDER."
-            )
-        return path
-    from huggingface_hub import snapshot_download
-
-    repository, revision, inside = on_hub[1], on_hub[2], on_hub[3].strip("/")
-    folder = inside.rpartition("/")[0] if inside.endswith((".pth", ".pt")) else inside
-    prefix = f"{folder}/" if folder else ""
-    patterns = [f"{prefix}*.json", f"{prefix}*.pth" if folder == inside else inside]
-    try:
-        root = snapshot_download(repository, revision=revision, allow_patterns=patterns)
-    except Exception as error:
-        raise EngioptError(
-            f"Cannot download {address} ({type(error).__name__}). Check the address and the "
-            "network, or download the folder yourself and give its path."
-        ) from error
-    return locate(Path(root) / inside)
+    path = hub.checkpoint(str(address)) or Path(address).expanduser()
+    if not path.exists():
+        raise InputError(
+            f"There is nothing at {address}. Give a run folder, an EngiOpt checkpoint, or "
+            "hf://OWNER/REPOSITORY/FOLDER."
+        )
+    return path
 
 
 def weight_files(path: Path) -> dict[int, Path]:
     """The files to choose among, by epoch. A single file has the epoch 0."""
     if path.is_file():
         return {0: path}
-    files = sorted(file for file in path.iterdir() if file.suffix in (".pth", ".pt"))
+    files = sorted(file for file in path.iterdir() if file.suffix in hub.WEIGHT_ENDINGS)
     files = [file for file in files if "discriminator" not in file.name]
     numbered = [(re.search(r"epoch[_-]?(\d+)", file.stem), file) for file in files]
     epochs = sorted((int(found[1]), file) for found, file in numbered if found)

@@ -1,124 +1,133 @@
-"""The `engibench` back end and its published datasets: the one module that imports EngiBench."""
+"""The `engibench` back end: EngiBench's own solvers in place of this package's."""
 
 import contextlib
+import importlib
+import os
+import subprocess
+import sys
 import tempfile
-from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
+from pathlib import Path
 from typing import Any
+from unittest import mock
 
 import numpy as np
 
-from engiopt_flow.core.spec import Conditions
-from engiopt_flow.core.task import Task
+from engiopt_flow.core.conditions import Conditions, Row
 from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import EngioptError
+from engiopt_flow.system.errors import EngioptError, InputError
 
 
-# Each problem comes from its own module: EngiBench's list of all needs every extra installed.
-def beams_problem(shape: tuple[int, ...]) -> Any:
-    from engibench.problems.beams2d import Beams2D
-
-    return Beams2D(config={"nely": shape[0], "nelx": shape[1]})
-
-
-def heat_problem(nodes: int) -> Any:
-    from engibench.problems.heatconduction2d import HeatConduction2D
-
-    return HeatConduction2D(resolution=nodes)
+def problem_class(module: str, name: str) -> Any:
+    # From its own module: EngiBench's list of all problems needs every extra installed.
+    try:
+        return getattr(importlib.import_module(f"engibench.problems.{module}"), name)
+    except ImportError as error:
+        raise InputError(
+            f"The installed EngiBench has no working {name} ({error}). Install one that has, or "
+            "use --backend native."
+        ) from error
 
 
-def require_container_engine() -> None:
-    from engibench.utils import container
+class EngiBenchBackend:
+    """For a task with two methods.
 
-    if container.RUNTIME is None:
-        raise EngioptError(
-            "EngiBench runs this problem in a container, and no running Docker, Podman or "
-            "Apptainer was found. Start one, or use --backend native, which gives the same numbers."
-        )
+    `engibench_problem()` makes a fresh problem, since a used one keeps the load of its first case.
+    `engibench_config(row)` is the configuration under which it solves the case that `row` means.
+    """
 
+    batch_size = 2
 
-@contextlib.contextmanager
-def _own_folder() -> Iterator[None]:
-    """EngiBench writes into the working folder, where parallel cases would share files."""
-    with (
-        tempfile.TemporaryDirectory(prefix="engibench-", ignore_cleanup_errors=True) as folder,
-        contextlib.chdir(folder),
-    ):
-        try:
-            yield
-        except RuntimeError as error:
+    def __init__(self, task: Any) -> None:
+        from engibench.utils import container
+
+        self._task, self._image = task.native(), task.engibench_problem().container_id
+        self._users_folder, self._cache = Path.cwd(), storage.cache_folder()
+        if self._image and container.RUNTIME is None:
             raise EngioptError(
-                f"EngiBench failed. Check the container engine, or use --backend native.\n{error}"
-            ) from error
-
-
-class WithEngiBench(Task):
-    """Sends `simulate` and `refine` to EngiBench itself when that back end is chosen."""
-
-    backends = ("native", "engibench")
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.backend == "engibench":
-            self.batch_size = 2
-
-    @abstractmethod
-    def engibench_problem(self) -> Any:
-        """A fresh problem. A used one would keep the load of its first case."""
-
-    @abstractmethod
-    def engibench_config(self, row: Mapping[str, float]) -> dict[str, Any]:
-        """The configuration under which EngiBench solves the case that `row` means."""
+                "EngiBench runs this problem in a container, and no running Docker, Podman or "
+                "Apptainer was found. Start one, or use --backend native, which gives the same "
+                "numbers."
+            )
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
-        if self.backend == "native":
-            return super().simulate_batch(designs, conditions)  # type: ignore[safe-super]
         objectives = []
         for design, row in zip(designs, conditions.rows(), strict=True):
-            with _own_folder():
-                [objective] = self.engibench_problem().simulate(design, self.engibench_config(row))
+            with self._alone() as problem:
+                [objective] = problem.simulate(design, self._task.engibench_config(row))
             objectives.append(float(objective))
         return objectives
 
     def refine_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int
     ) -> list[Trajectory]:
-        if self.backend == "native":
-            return super().refine_batch(starts, conditions, max_iter)  # type: ignore[safe-super]
         return [
             self._refine(None if starts is None else starts[index], row, max_iter)
             for index, row in enumerate(conditions.rows())
         ]
 
-    def _refine(self, start: Array | None, row: Mapping[str, float], max_iter: int) -> Trajectory:
+    def _refine(self, start: Array | None, row: Row, max_iter: int) -> Trajectory:
         # The constructor ignores max_iter.
-        config = {**self.engibench_config(row), "max_iter": max_iter}
-        with _own_folder():
-            design, steps = self.engibench_problem().optimize(start, config)
+        config = {**self._task.engibench_config(row), "max_iter": max_iter}
+        with self._alone() as problem:
+            design, steps = problem.optimize(start, config)
         objectives = np.array([step.obj_values[0] for step in steps], float)
         # The heat templates keep no iterates, so their volumes are not known.
-        volumes = [step.design.mean() if hasattr(step, "design") else np.nan for step in steps]
+        iterates = [getattr(step, "design", getattr(step, "x", None)) for step in steps]
+        volumes = [np.nan if iterate is None else iterate.mean() for iterate in iterates]
         return Trajectory(objectives, np.array(volumes), np.array(design))
 
-    def published(self) -> Any:
-        import datasets
-        from huggingface_hub import HfApi
+    @contextlib.contextmanager
+    def _alone(self) -> Iterator[Any]:
+        """A problem that shares no file and no container name with a case beside it."""
+        from engibench.utils import container
 
-        problem = self.engibench_problem()
-        offline = datasets.config.HF_HUB_OFFLINE
-        try:
-            # The loader retries a dead network for minutes. Offline, it reads only its own cache.
-            HfApi().dataset_info(problem.dataset_id, timeout=5)
-        except Exception:
-            datasets.config.HF_HUB_OFFLINE = True
-        try:
-            return problem.dataset
-        except Exception as error:
-            raise EngioptError(
-                f"Cannot get {problem.dataset_id} from the Hugging Face Hub "
-                f"({type(error).__name__}). Check the network, or use --data local, which "
-                "computes the dataset here."
-            ) from error
-        finally:
-            datasets.config.HF_HUB_OFFLINE = offline
+        run = container.run
+        with (
+            tempfile.TemporaryDirectory(prefix="engibench-", ignore_cleanup_errors=True) as folder,
+            contextlib.chdir(folder),
+            mock.patch.object(container, "run", lambda *a, **k: run(*a, **k | {"name": None})),
+            _output_on_stderr(),
+        ):
+            try:
+                if self._image and container.RUNTIME is container.Apptainer:
+                    # It looks for the image in the working folder, and else pulls it there.
+                    name = container.Apptainer.sif_filename(self._image)
+                    Path(name).symlink_to(self._image_file(name))
+                yield self._task.engibench_problem()
+            except (RuntimeError, subprocess.CalledProcessError) as error:
+                raise EngioptError(
+                    "EngiBench failed. Check the container engine, or use --backend native.\n"
+                    f"{error}"
+                ) from error
+
+    def _image_file(self, name: str) -> Path:
+        """The user's own, or else the one in the cache, which is pulled once."""
+        from engibench.utils import container
+        from filelock import FileLock
+
+        if (self._users_folder / name).exists():
+            return self._users_folder / name
+        images = self._cache / "images"
+        storage.make_folder(images, "ENGIOPT_FLOW_CACHE")
+        with FileLock(images / ".lock"):
+            if not (images / name).exists():
+                with tempfile.TemporaryDirectory(dir=images) as folder, contextlib.chdir(folder):
+                    container.pull(self._image)
+                    os.replace(name, images / name)
+        return images / name
+
+
+@contextlib.contextmanager
+def _output_on_stderr() -> Iterator[None]:
+    """EngiBench and its containers print, also from workers, and stdout is for results."""
+    kept = os.dup(1)
+    os.dup2(2, 1)
+    try:
+        with contextlib.redirect_stdout(sys.stderr):
+            yield
+    finally:
+        os.dup2(kept, 1)
+        os.close(kept)

@@ -1,14 +1,16 @@
 """Wraps the generators of an installed EngiOpt."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Any, ClassVar, Literal
 
 import torch
 
+from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.generator import Generator
-from engiopt_flow.core.spec import Conditions, Spec
-from engiopt_flow.plugins.identity import source_digest
+from engiopt_flow.core.spec import Spec
 from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError, InputError, unknown
 
@@ -23,7 +25,8 @@ def _pretrained(cls: Any, spec: Spec, options: Any, device: str) -> Any:
             problem_id=name,
             seed=options.model_seed,
             device=torch.device(device),
-            model_source=options.model_source,
+            # Its "auto" would try the Hub before the folder.
+            model_source="local" if options.model_dir else options.model_source,
             local_model_dir=options.model_dir,
         )
     except Exception as error:
@@ -38,16 +41,21 @@ class EngiOptGenerator(Generator):
 
     @dataclass(frozen=True)
     class Options:
-        model_seed: int = 1
-        """The training seed of the checkpoint to load."""
+        model_seed: int | None = None
+        """The training seed of the checkpoint to load. None follows --seed."""
         model_source: Literal["auto", "hf", "local"] = "auto"
-        """Where EngiOpt looks for it."""
+        """Where EngiOpt looks for it, when there is no --model-dir."""
         model_dir: str | None = None
         """The folder of a checkpoint package."""
+
+        def __post_init__(self) -> None:
+            if self.model_dir and self.model_source == "hf":
+                raise InputError("--model-dir and --model-source hf name two models. Remove one.")
 
     presets = {"quick": {"train_rows": None}}
     needs_training_data = False
     trained_elsewhere = True
+    trained_on = "hub"
     wrapped: ClassVar[Any]
 
     @classmethod
@@ -65,9 +73,14 @@ class EngiOptGenerator(Generator):
         return type(name, (cls,), {"wrapped": BUILTIN_GENERATORS[name], "__module__": __name__})
 
     @classmethod
+    def complete_options(cls, options: Any, spec: Spec, seed: int) -> Any:
+        return replace(options, model_seed=seed) if options.model_seed is None else options
+
+    @classmethod
     def external_state(cls, spec: Spec, options: Any) -> str:
         model = _pretrained(cls.wrapped, spec, options, "cpu")
-        return f"{source_digest(cls.wrapped)}-{model.checkpoint_hash}"
+        files = sorted(Path(options.model_dir).glob("*")) if options.model_dir else []
+        return storage.fingerprint([model.checkpoint_hash, *map(storage.file_checksum, files)], 16)
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -78,6 +91,16 @@ class EngiOptGenerator(Generator):
 
         # A bare tensor would skip EngiOpt's ordering and scaling of the columns.
         columns = torch.tensor(conditions.matrix(), dtype=torch.float32)
-        batch = ConditionBatch(tensor=columns, keys=conditions.keys())
+        # A checkpoint knows each condition by the spelling of the EngiBench that it was made with.
+        spellings = self.spec.spellings
+        trained = getattr(self._wrapped, "condition_keys", ())
+        theirs = {spellings[key].name: key for key in trained if key in spellings}
+        if absent := [key for key in trained if key not in spellings]:
+            raise InputError(
+                f"The checkpoint needs the conditions {', '.join(absent)}, which {self.spec.name} "
+                "lacks. Check --problem and --model-dir."
+            )
+        keys = tuple(theirs.get(name, name) for name in self.spec.names)
+        batch = ConditionBatch(tensor=columns, keys=keys)
         with torch.random.fork_rng([]):  # EngiOpt seeds torch globally
             return self._wrapped.sample(batch, len(conditions), seed)

@@ -1,49 +1,70 @@
-"""EngiOpt's convolutional cGAN, with its layer names so that its checkpoints load."""
+"""EngiOpt's convolutional cGAN, with its layer names so that its checkpoints load.
+
+In 3D it has the same layers on a smaller canvas.
+"""
+
+import math
 
 import torch
 from torch import Tensor, nn
 
-_CANVAS = (100, 100)
 
+class _Canvas:
+    """The square or cube that both networks work on, and its kinds of layer."""
 
-def _resize(images: Tensor, shape: tuple[int, ...]) -> Tensor:
-    return nn.functional.interpolate(images, size=shape, mode="bilinear", antialias=True)
+    def __init__(self, shape: tuple[int, ...]) -> None:
+        self.axes = len(shape)
+        self.seed = 7 if self.axes == 2 else min(math.ceil((max(shape) + 12) / 16), 5)
+        """The side of the coarsest level."""
+        self.shape = (16 * self.seed - 12,) * self.axes
+        self.convolution = (nn.Conv2d, nn.Conv3d)[self.axes - 2]
+        self.transposed = (nn.ConvTranspose2d, nn.ConvTranspose3d)[self.axes - 2]
+        self._norm = (nn.BatchNorm2d, nn.BatchNorm3d)[self.axes - 2]
+        self.layout = (torch.channels_last, torch.channels_last_3d)[self.axes - 2]
 
+    def resize(self, images: Tensor, shape: tuple[int, ...]) -> Tensor:
+        mode = "bilinear" if self.axes == 2 else "trilinear"
+        return nn.functional.interpolate(images, size=shape, mode=mode, antialias=self.axes == 2)
 
-def _up(inputs: int, outputs: int, *geometry: int) -> list[nn.Module]:
-    kernel, stride, padding = geometry
-    convolution = nn.ConvTranspose2d(inputs, outputs, kernel, stride, padding, bias=False)
-    return [convolution, nn.BatchNorm2d(outputs), nn.ReLU(inplace=True)]
+    def as_map(self, vectors: Tensor) -> Tensor:
+        return vectors[(..., *[None] * self.axes)]
 
+    def up(
+        self, inputs: int, outputs: int, kernel: int, stride: int, padding: int
+    ) -> list[nn.Module]:
+        convolution = self.transposed(inputs, outputs, kernel, stride, padding, bias=False)
+        return [convolution, self._norm(outputs), nn.ReLU(inplace=True)]
 
-def _down(inputs: int, outputs: int, kernel: int, norm: bool = True) -> list[nn.Module]:
-    convolution = nn.Conv2d(inputs, outputs, kernel, stride=2, padding=1, bias=False)
-    norms = [nn.BatchNorm2d(outputs)] if norm else []
-    return [convolution, *norms, nn.LeakyReLU(0.2, inplace=True)]
+    def down(self, inputs: int, outputs: int, kernel: int, norm: bool = True) -> list[nn.Module]:
+        convolution = self.convolution(inputs, outputs, kernel, stride=2, padding=1, bias=False)
+        norms = [self._norm(outputs)] if norm else []
+        return [convolution, *norms, nn.LeakyReLU(0.2, inplace=True)]
 
 
 class GanGenerator(nn.Module):
-    """Noise and conditions grow from 7 x 7 to 100 x 100, and are resized to the design."""
+    """Noise and conditions grow to the canvas, 100 x 100 in 2D, and are resized to the design."""
 
     def __init__(
         self, shape: tuple[int, ...], conditions: int, latent: int, filters: int, activation: str
     ) -> None:
         super().__init__()
-        self._shape = shape
-        self.z_path = nn.Sequential(*_up(latent, filters // 2, 7, 1, 0))
-        self.c_path = nn.Sequential(*_up(conditions, filters // 2, 7, 1, 0))
+        self._shape, canvas = shape, _Canvas(shape)
+        self._canvas = canvas
+        self.z_path = nn.Sequential(*canvas.up(latent, filters // 2, canvas.seed, 1, 0))
+        self.c_path = nn.Sequential(*canvas.up(conditions, filters // 2, canvas.seed, 1, 0))
         self.up_blocks = nn.Sequential(
-            *_up(filters, filters // 2, 3, 2, 1),
-            *_up(filters // 2, filters // 4, 3, 2, 1),
-            *_up(filters // 4, filters // 8, 4, 2, 1),
-            nn.ConvTranspose2d(filters // 8, 1, 4, 2, 1, bias=False),
+            *canvas.up(filters, filters // 2, 3, 2, 1),
+            *canvas.up(filters // 2, filters // 4, 3, 2, 1),
+            *canvas.up(filters // 4, filters // 8, 4, 2, 1),
+            canvas.transposed(filters // 8, 1, 4, 2, 1, bias=False),
             nn.Sigmoid() if activation == "sigmoid" else nn.Tanh(),
         )
 
     def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
-        stems = self.z_path(noise[..., None, None]), self.c_path(conditions[..., None, None])
-        joined = torch.cat(stems, dim=1).contiguous(memory_format=torch.channels_last)
-        return _resize(self.up_blocks(joined), self._shape)[:, 0]
+        canvas = self._canvas
+        stems = self.z_path(canvas.as_map(noise)), self.c_path(canvas.as_map(conditions))
+        joined = torch.cat(stems, dim=1).contiguous(memory_format=canvas.layout)
+        return canvas.resize(self.up_blocks(joined), self._shape)[:, 0]
 
 
 class GanDiscriminator(nn.Module):
@@ -51,23 +72,27 @@ class GanDiscriminator(nn.Module):
 
     stretch: Tensor
 
-    def __init__(self, conditions: int, filters: int) -> None:
+    def __init__(self, shape: tuple[int, ...], conditions: int, filters: int) -> None:
         super().__init__()
-        self.img_path = nn.Sequential(*_down(1, filters // 16, 4, norm=False))
-        self.cond_path = nn.Sequential(*_down(conditions, filters // 16, 4, norm=False))
+        canvas = self._canvas = _Canvas(shape)
+        self.img_path = nn.Sequential(*canvas.down(1, filters // 16, 4, norm=False))
+        self.cond_path = nn.Sequential(*canvas.down(conditions, filters // 16, 4, norm=False))
         self.down_blocks = nn.Sequential(
-            *_down(filters // 8, filters // 4, 4),
-            *_down(filters // 4, filters // 2, 3),
-            *_down(filters // 2, filters, 3),
+            *canvas.down(filters // 8, filters // 4, 4),
+            *canvas.down(filters // 4, filters // 2, 3),
+            *canvas.down(filters // 2, filters, 3),
         )
-        self.final_conv = nn.Sequential(nn.Conv2d(filters, 1, 7, bias=False))
-        stretch = torch.eye(3)[[0, *[1] * (_CANVAS[0] // 2 - 2), 2]]
+        self.final_conv = nn.Sequential(canvas.convolution(filters, 1, canvas.seed, bias=False))
+        stretch = torch.eye(3)[[0, *[1] * (canvas.shape[0] // 2 - 2), 2]]
         self.register_buffer("stretch", stretch, persistent=False)
 
     def forward(self, designs: Tensor, conditions: Tensor) -> Tensor:
-        # A constant map's convolution differs only along the border, so a 6 x 6 map holds it all.
-        small = self.cond_path(conditions[..., None, None].expand(-1, -1, 6, 6))
+        canvas = self._canvas
+        # A constant map's convolution differs only along the border, so a side of 6 holds it all.
+        small = self.cond_path(canvas.as_map(conditions).expand(-1, -1, *[6] * canvas.axes))
         spread = self.stretch @ small @ self.stretch.T
-        stems = self.img_path(_resize(designs[:, None], _CANVAS)), spread
-        joined = torch.cat(stems, dim=1).contiguous(memory_format=torch.channels_last)
+        if canvas.axes == 3:
+            spread = torch.einsum("ij,bcjkl->bcikl", self.stretch, spread)
+        stems = self.img_path(canvas.resize(designs[:, None], canvas.shape)), spread
+        joined = torch.cat(stems, dim=1).contiguous(memory_format=canvas.layout)
         return self.final_conv(self.down_blocks(joined)).flatten()

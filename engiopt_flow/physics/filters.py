@@ -1,50 +1,85 @@
 """The cone density filter, its approximate inverse, and the overhang filter."""
 
-from functools import lru_cache
+from functools import cached_property, lru_cache, reduce
 
 import numpy as np
 
 from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.system.arrays import Array
 
+_MOST_DIRECT_TAPS = 250  # beyond this the FFT is faster
+
 
 @kernel(fastmath={"contract"})
-def _convolve(image: Array, weights: Array) -> Array:
-    """Zero-padded convolution, as one long shifted multiply-add for each tap."""
-    height, width = image.shape
-    reach = len(weights) // 2
-    stride = width + reach
-    padded = np.zeros((height + 2 * reach + 1) * stride + reach)
-    for row in range(height):
-        line = padded[(row + reach) * stride + reach :]
-        for column in range(width):
-            line[column] = image[row, column]
-    total = np.zeros(height * stride)
-    for down in range(len(weights)):
-        for across in range(len(weights)):
-            weight, shifted = weights[down, across], padded[down * stride + across :]
-            if weight > 0:
-                for index in range(len(total)):
-                    total[index] += weight * shifted[index]
-    return np.ascontiguousarray(total.reshape(height, stride)[:, :width])
+def _convolve(volume: Array, weights: Array) -> Array:
+    """Zero-padded convolution in 3D: for each plane, one long shifted multiply-add for each tap."""
+    depth, height, width = volume.shape
+    back, up, left = weights.shape[0] // 2, weights.shape[1] // 2, weights.shape[2] // 2
+    stride = width + left
+    padded = np.zeros((depth, (height + 2 * up + 1) * stride + left))
+    for plane in range(depth):
+        for row in range(height):
+            line = padded[plane, (row + up) * stride + left :]
+            for column in range(width):
+                line[column] = volume[plane, row, column]
+    result = np.empty_like(volume)
+    for plane in range(depth):
+        total = np.zeros(height * stride)
+        for other in range(max(plane - back, 0), min(plane + back + 1, depth)):
+            for down in range(weights.shape[1]):
+                for across in range(weights.shape[2]):
+                    weight = weights[other - plane + back, down, across]
+                    if weight > 0:
+                        shifted = padded[other, down * stride + across :]
+                        for index in range(len(total)):
+                            total[index] += weight * shifted[index]
+        for row in range(height):
+            line = total[row * stride :]
+            for column in range(width):
+                result[plane, row, column] = line[column]
+    return result
 
 
 class ConeFilter:
-    """A weighted mean over a disc of `radius` elements, with weights that fall linearly."""
+    """A weighted mean over a disc or ball of `radius` elements, with weights that fall linearly."""
 
     def __init__(self, shape: tuple[int, ...], radius: float) -> None:
-        offsets = np.arange(1 - np.ceil(radius), np.ceil(radius))
-        self._kernel = np.maximum(0.0, radius - np.hypot(offsets[:, None], offsets))
-        self._share = 1 / _convolve(np.ones(shape), self._kernel)
-        self.volume_weights = self.adjoint(np.ones(shape))
+        radius = max(radius, 1.0)  # any smaller one also leaves a design as it is
+        reaches = [min(int(np.ceil(radius)), size) - 1 for size in shape]
+        offsets = np.ix_(*(np.arange(-reach, reach + 1.0) for reach in reaches))
+        self._kernel = np.maximum(0.0, radius - reduce(np.hypot, offsets))
+        self._spectrum = None
+        if np.count_nonzero(self._kernel) > _MOST_DIRECT_TAPS:
+            from scipy import fft
+
+            sides = list(zip(shape, reaches, strict=True))
+            self._padded = [fft.next_fast_len(size + reach, True) for size, reach in sides]
+            self._window = tuple(slice(reach, reach + size) for size, reach in sides)
+            self._spectrum = fft.rfftn(self._kernel, self._padded)
+        self._share = 1 / self._convolve(np.ones(shape))
+
+    @cached_property
+    def volume_weights(self) -> Array:
         """The filtered volume is the dot product of these with the unfiltered design."""
+        return self.adjoint(np.ones(self._share.shape))
+
+    def _convolve(self, values: Array) -> Array:
+        if self._spectrum is None:
+            spare = (None,) * (3 - values.ndim)
+            volume = np.ascontiguousarray(values[spare])
+            return _convolve(volume, self._kernel[spare]).reshape(values.shape)
+        from scipy import fft
+
+        result = fft.irfftn(fft.rfftn(values, self._padded) * self._spectrum, self._padded)
+        # Its round-off would turn void slightly negative.
+        return result[self._window].clip(0 if values.min() >= 0 else None, None)
 
     def __call__(self, design: Array) -> Array:
-        return _convolve(design, self._kernel) * self._share
+        return self._convolve(design) * self._share
 
     def adjoint(self, gradient: Array) -> Array:
         """Carry a gradient back from the filtered design to the unfiltered one."""
-        return _convolve(gradient * self._share, self._kernel)
+        return self._convolve(gradient * self._share)
 
     def undo(self, filtered: Array, steps: int = 40) -> Array:
         """A design in [0, 1] that filters to about `filtered`, by projected FISTA."""
@@ -58,7 +93,7 @@ class ConeFilter:
         return design
 
 
-cone_filter = lru_cache(maxsize=32)(ConeFilter)
+cone_filter = lru_cache(maxsize=16)(ConeFilter)
 
 # Langelaar's additive-manufacturing filter (2017), with EngiBench's constants. An element is at
 # most as dense as the densest of the three below it; both extremes are smoothed.

@@ -10,6 +10,7 @@ import numpy as np
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.equations.heat import Plate, lumped_mass
 from engiopt_flow.physics.optimizers.ipopt import Ipopt
+from engiopt_flow.physics.solvers.jobs import run
 from engiopt_flow.system.arrays import Array
 
 # Quirk 4: the gradient is integrated with this rule, and the objective with another.
@@ -39,7 +40,7 @@ def push_inside(density: Array) -> Array:
 
 def analyse(plate: Plate, density: Array) -> tuple[float, Array]:
     """The objective, and the inexact gradient of quirk 4."""
-    return plate.solver.run([plate.analyse(density, DEGREE_FOUR)])[0]
+    return run([plate.analyse(density, DEGREE_FOUR)])[0]
 
 
 def simulate(plate: Plate, design: Array) -> float:

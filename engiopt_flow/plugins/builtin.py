@@ -20,5 +20,6 @@ def engiopt_generators() -> dict[str, str]:
 def engiopt_tasks() -> dict[str, str]:
     return {
         "beams2d": "engiopt_flow.tasks.beams2d:Beams2D",
+        "beams3d": "engiopt_flow.tasks.beams3d:Beams3D",
         "heatconduction2d": "engiopt_flow.tasks.heatconduction2d:HeatConduction2D",
     }

@@ -1,62 +1,170 @@
-"""Imports "file.py:Class", as the file and the modules beside it are now."""
+"""Imports "file.py:Class", as the file and the modules beside it are now.
 
-import hashlib
+Each file gets a private package for itself and its neighbours. So the caller's own imports stay as
+they are, and two files can each have a helper of the same name.
+"""
+
+import builtins
+import copyreg
 import importlib
 import inspect
 import sys
+from contextlib import suppress
+from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
+from importlib.util import module_from_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 
-from engiopt_flow.system.errors import InputError, unknown
+from engiopt_flow.plugins import inputs
+from engiopt_flow.plugins.origin import PACKAGE, is_library, location, top_level
+from engiopt_flow.system import storage
+from engiopt_flow.system.errors import EngioptError, InputError, unknown
 
 
-def split_reference(name: str) -> tuple[Path, str] | None:
-    """The file and class of "file.py:Class", or None for a registered name."""
-    file, _, attribute = name.rpartition(":")
-    if name.endswith(".py"):
-        raise InputError(f"Name the class too, as in {name}:MyGenerator.")
-    return (Path(file).expanduser().resolve(), attribute) if file.endswith(".py") else None
+class _Space:
+    """One file's private package."""
 
+    def __init__(self, path: Path, name: str) -> None:
+        self.folder, self.name, self.main = (
+            path.parent,
+            name,
+            f"{name}.{path.stem.replace('.', '_')}",
+        )
+        self.checksums: dict[str, str] = {}
+        """Of each file that importing it read."""
+        self.outside: dict[str, str] = {}
+        """The file of each of the user's other modules that it was the first to import."""
 
-_helper_folders: set[Path] = set()
+    def has(self, top: str) -> bool:
+        if top == PACKAGE or not top.isidentifier():
+            return False
+        spec = PathFinder.find_spec(top, [str(self.folder)])
+        # A bare folder is a package only if nothing else has its name.
+        return spec is not None and not (is_library(top) if spec.origin else location(top))
 
+    def import_name(
+        self, name: str, scope: Any = None, _: Any = None, *rest: Any, **named: Any
+    ) -> Any:
+        """The `__import__` of its modules."""
+        given = dict(zip(("fromlist", "level"), rest, strict=False)) | named
+        members, level = given.get("fromlist"), given.get("level", 0)
+        if level or not self.has(top_level(name)):
+            return builtins.__import__(name, scope, None, members, level)
+        module = builtins.__import__(f"{self.name}.{name}", scope, None, members)
+        return module if members else sys.modules[f"{self.name}.{top_level(name)}"]
 
-def _switch_helpers(folder: Path) -> None:
-    """Let a file import the modules beside it as they are now, and not another file's."""
-    _helper_folders.add(folder)
-    for name, module in list(sys.modules.items()):
-        file = vars(module).get("__file__") if inspect.ismodule(module) else None
-        if file and not name.startswith(("engiopt_", "__")):
-            top = Path(file).parents[name.count(".") + file.endswith("__init__.py") :]
-            if top and top[0] in _helper_folders:
+    def note(self, file: str, checksum: str | None) -> None:
+        if checksum is None:
+            self.checksums.pop(file, None)
+        else:
+            self.checksums[file] = checksum
+
+    def forget(self) -> None:
+        edited = inputs.changed(self.checksums).keys() & self.outside.values()
+        for name in list(sys.modules):
+            if top_level(name) == self.name:
                 del sys.modules[name]
-    stale = set(map(str, _helper_folders))
-    sys.path[:] = [*(entry for entry in sys.path if entry not in stale), str(folder)]
+            elif edited and name in self.outside:
+                # Python's cache would miss an edit within a second that keeps the file's size.
+                with suppress(OSError, TypeError, AttributeError):
+                    Path(vars(sys.modules.pop(name))["__cached__"]).unlink()
+
+
+_spaces: dict[str, _Space] = {}
+_lent: set[str] = set()
+"""Neighbours that are loaded under their plain names."""
+
+
+class _Loader(SourceFileLoader):
+    def exec_module(self, module: ModuleType) -> None:
+        space, source = _spaces[top_level(self.name)], Path(self.path).read_bytes()
+        space.note(self.path, storage.checksum(source))
+        vars(module)["__builtins__"] = vars(builtins) | {"__import__": space.import_name}
+        exec(compile(source, self.path, "exec", dont_inherit=True), vars(module))
+
+
+class _PrivateFinder:
+    @staticmethod
+    def find_spec(name: str, path: Any, _: Any = None) -> ModuleSpec | None:
+        spec = PathFinder.find_spec(name, path) if path and top_level(name) in _spaces else None
+        if spec and isinstance(spec.loader, SourceFileLoader):
+            spec.loader = _Loader(name, spec.loader.path)
+        return spec
+
+
+class _LastResort:
+    """Finds a neighbour that a plugin asks for with no import statement, as unpickling does."""
+
+    @staticmethod
+    def find_spec(name: str, path: Any, _: Any = None) -> ModuleSpec | None:
+        frame: Any = None if path else sys._getframe(1)
+        while frame and (top := top_level(frame.f_globals.get("__name__"))) != PACKAGE:
+            if top in _spaces:
+                spec = PathFinder.find_spec(name, [str(_spaces[top].folder)])
+                _lent.update([name] if spec else [])
+                return spec
+            frame = frame.f_back
+        return None
+
+
+def _load(path: Path) -> _Space:
+    name = f"engiopt_plugin_{storage.checksum(bytes(path))}"
+    while _lent:
+        sys.modules.pop(_lent.pop(), None)
+    if not _spaces:
+        sys.meta_path[:] = [_PrivateFinder, *sys.meta_path, _LastResort]
+    if name in _spaces:
+        if _spaces[name].main in sys.modules and not inputs.changed(_spaces[name].checksums):
+            return _spaces[name]
+        _spaces[name].forget()
     importlib.invalidate_caches()
+    space = _spaces[name] = _Space(path, name)
+    sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))
+    sys.modules[name].__path__.append(str(path.parent))
+    loader, before = _Loader(space.main, str(path)), set(sys.modules)
+    module = sys.modules[space.main] = module_from_spec(ModuleSpec(space.main, loader))
+    module.__file__ = str(path)
+    try:
+        with inputs.watching(space.note):
+            loader.exec_module(module)
+    except BaseException:
+        del sys.modules[space.main]
+        raise
+    finally:
+        for new in sys.modules.keys() - before:
+            file = getattr(sys.modules[new], "__dict__", {}).get("__file__")
+            if file and top_level(new) not in (name, PACKAGE) and not is_library(new):
+                space.outside[new] = file
+                space.note(file, storage.file_checksum(Path(file)))
+    return space
 
 
 def import_class(path: Path, attribute: str) -> Any:
     if not path.is_file():
-        raise InputError(f"There is no file {path}. Check the path in --generator.")
-    from engiopt_flow.plugins.identity import (
-        file_digest,  # it needs numpy, and `engiopt list` does not
-    )
-
+        raise InputError(f"There is no file {path}. Check the path before :{attribute}.")
     try:
-        # Named by its content and its helpers', so that no stale module can answer.
-        name = f"engiopt_plugin_{hashlib.sha256(bytes(path)).hexdigest()[:8]}_{file_digest(path)}"
-    except (SyntaxError, ValueError) as error:
+        space = _load(path)
+    except Exception as error:
         raise InputError(f"{path} failed to import: {type(error).__name__}: {error}") from error
-    if name not in sys.modules:
-        _switch_helpers(path.parent)
-        module = sys.modules[name] = type(sys)(name)
-        module.__file__ = str(path)
-        try:
-            exec(compile(path.read_bytes(), path, "exec"), vars(module))
-        except Exception as error:
-            del sys.modules[name]
-            raise InputError(f"{path} failed to import: {type(error).__name__}: {error}") from error
-    classes = {key: item for key, item in vars(sys.modules[name]).items() if inspect.isclass(item)}
+    classes = {
+        k: item for k, item in vars(sys.modules[space.main]).items() if inspect.isclass(item)
+    }
     if attribute not in classes:
         raise unknown(f"class in {path.name}", attribute, classes)
+    if top_level(classes[attribute].__module__) == space.name:
+        # A worker process has no such package until it has imported the file itself.
+        copyreg.pickle(
+            classes[attribute],
+            lambda item: (_blank, (path, attribute, space.checksums), vars(item)),
+        )
     return classes[attribute]
+
+
+def _blank(path: Path, attribute: str, checksums: dict[str, str]) -> Any:
+    name = f"engiopt_plugin_{storage.checksum(bytes(path))}"
+    if name in _spaces and _spaces[name].checksums.items() <= checksums.items():
+        return object.__new__(getattr(sys.modules[_spaces[name].main], attribute))
+    for file in inputs.changed(checksums):
+        raise EngioptError(f"{file} was edited while it was in use. Repeat the command.")
+    return object.__new__(import_class(path, attribute))

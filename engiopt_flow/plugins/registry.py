@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any
 
 import pluggy
 
-from engiopt_flow.plugins import files, hooks
+from engiopt_flow.plugins import hooks
 from engiopt_flow.system.errors import InputError, unknown
 
 if TYPE_CHECKING:
@@ -107,31 +107,52 @@ def _checked(cls: Any, base: type, name: str) -> Any:
     return cls
 
 
+def split_reference(name: str) -> tuple[Path, str] | None:
+    """The file and class of "file.py:Class", or None for a registered name."""
+    file, _, attribute = name.rpartition(":")
+    if name.endswith(".py"):
+        raise InputError(f"Name the class too, as in {name}:MyClass.")
+    return (Path(file).expanduser().resolve(), attribute) if file.endswith(".py") else None
+
+
+def _find(kind: str, name: Any, base: type) -> Any:
+    """The class with a registered name or at "file.py:Class". A class stands for itself."""
+    if not isinstance(name, str):
+        return _checked(name, base, getattr(name, "__name__", str(name)))
+    if reference := split_reference(name):
+        from engiopt_flow.plugins.files import import_class
+
+        return _checked(import_class(*reference), base, name)
+    return _checked(_import(kind, name), base, name)
+
+
 def generator_class(name: "str | type[Generator]") -> "type[Generator]":
-    """The generator with a registered name or at "file.py:Class". A class stands for itself."""
     from engiopt_flow.core.generator import Generator
 
-    if not isinstance(name, str):
-        return _checked(name, Generator, getattr(name, "__name__", str(name)))
-    reference = files.split_reference(name)
-    cls = files.import_class(*reference) if reference else _import("generator", name)
-    return _checked(cls, Generator, name)
+    return _find("generator", name, Generator)
 
 
-def task_class(name: str) -> "type[Task]":
+def task_class(name: "str | type[Task]") -> "type[Task]":
     from engiopt_flow.core.task import Task
 
-    cls = _checked(_import("task", name), Task, name)
-    if cls.default_spec.name != name:
+    cls = _find("task", name, Task)
+    if not hasattr(cls, "default_spec"):
+        raise InputError(f"The task {cls.__name__} needs a default_spec. Give it one.")
+    if isinstance(name, str) and not split_reference(name) and cls.default_spec.name != name:
         raise InputError(f"The task {name!r} must be registered as {cls.default_spec.name!r}.")
     return cls
 
 
 def load_task(
-    name: str,
-    shape: tuple[int, ...] | None = None,
+    name: "str | type[Task]",
+    shape: tuple[int, ...] | str | None = None,
     backend: str = "native",
     workers: int | None = None,
+    **options: Any,
 ) -> "Task":
-    """A task on the given grid. `workers=1` computes in this process, and None uses all cores."""
-    return task_class(name)(shape, backend, workers)
+    """A task on the given grid, with the given fields of its `Options`.
+
+    `name` is a registered name, "file.py:Class" or a class. `workers=1` computes on one core in
+    this process, and None uses all cores.
+    """
+    return task_class(name)(shape, backend, workers, **options)

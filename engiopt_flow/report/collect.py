@@ -10,7 +10,7 @@ import numpy as np
 
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.results.published import MAIN_SAMPLING, departures, published_result
+from engiopt_flow.results.published import MAIN_SAMPLING, comparable_result, departures
 from engiopt_flow.results.rows import ROWS, Row
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
@@ -30,6 +30,17 @@ class Entry:
     @property
     def row(self) -> Row:
         return Row(self.record["source"], self.record["polished"])
+
+    @property
+    def created(self) -> float:
+        """Older records do not say, so their file's time stands in."""
+        return self.record.get("created") or self.evaluation.record_file.stat().st_mtime
+
+    @property
+    def content(self) -> str:
+        """Equal for an evaluation and its copy."""
+        names = ("source", "polished", "split", "variant", "weights", "sampling", "metrics")
+        return _key([self.run["settings"], self.run["seed"], [self.record.get(n) for n in names]])
 
 
 @dataclass
@@ -84,10 +95,13 @@ class Section:
 
     def published(self, series: Series) -> dict[str, tuple[float, float]]:
         """The paper's figures for a series, if they are of the same problem."""
-        if self.departures or series.row != Row("model"):
+        if series.row != Row("model"):
             return {}
-        generator = series.first.run["settings"]["generator"]
-        return published_result(self.facts["problem"], generator, series.sampling)
+        return comparable_result(series.first.run, self.facts["split"], series.sampling)
+
+    @property
+    def split(self) -> str:
+        return "validation" if self.facts["split"] == "val" else "test"
 
     def models(self) -> list[Series]:
         return [s for s in self.series if s.row == Row("model") and s.main]
@@ -126,9 +140,13 @@ def describe_settings(settings: Record) -> str:
 
 def _model_key(entry: Entry) -> str:
     """What must be equal for two evaluations to be of one kind of model, sampling aside."""
-    settings = dict(
+    settings: Record = dict(
         entry.run["settings"], sampling=None, imported=bool(entry.run["settings"]["imported"])
     )
+    if settings["options"].get("model_seed") == entry.run["seed"]:
+        # Each seed loads its own checkpoint of one model.
+        settings["options"] = settings["options"] | {"model_seed": None}
+        settings["code"] = settings["code"] | {"external": None}
     return _key([settings, entry.run["data"]["train_digest"], entry.record["variant"]])
 
 
@@ -151,7 +169,12 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
         entries += found
         if not found:
             skipped.append(f"{folder.path} is not finished. Repeat its command to resume it.")
-    return entries, skipped
+    originals: dict[str, Entry] = {}
+    # Oldest first, so that the versions of a model are numbered in the order they were made.
+    for entry in sorted(entries, key=lambda entry: entry.created):
+        kept = originals.setdefault(entry.content, entry)
+        originals[entry.content] = entry if entry.timing and not kept.timing else kept
+    return list(originals.values()), skipped
 
 
 def collect(root: Path) -> tuple[list[Section], list[str]]:
@@ -163,6 +186,7 @@ def collect(root: Path) -> tuple[list[Section], list[str]]:
     for entry in entries:
         settings = entry.run["settings"]
         facts = {name: settings[name] for name in ("problem", "shape", "data", "backend")}
+        facts["options"] = settings.get("problem_options", {})
         facts |= {name: settings["protocol"][name] for name in ("pairs", "max_iter")}
         grouped[_key(facts | {"split": entry.record["split"]})].append(entry)
     sections = [Section(json.loads(key), _series(found)) for key, found in grouped.items()]
@@ -170,7 +194,12 @@ def collect(root: Path) -> tuple[list[Section], list[str]]:
         twins = [s.facts for s in sections if s.facts["problem"] == section.facts["problem"]]
         facts = section.facts | {"shape": shape_text(section.facts["shape"])}
         differing = [k for k, v in section.facts.items() if any(t[k] != v for t in twins)]
-        details = [facts[k] if k == "shape" else f"{k} {facts[k]}" for k in differing]
+        details = [
+            facts[k] if k == "shape" else f"{k} {facts[k]}"
+            for k in differing
+            if k not in ("split", "options")
+        ]
+        details += ["validation"] * (section.split == "validation")
         detail = ", ".join(dict.fromkeys([*section.departures, *details]))
         section.title = section.facts["problem"] + (f" ({detail})" if detail else "")
     return sorted(sections, key=lambda section: section.title), skipped

@@ -60,7 +60,7 @@ def starts(section: Section) -> bytes | None:
     seed = max(seeds, key=seeds.count)
     cases = {s.label: s.entries[seed].evaluation.cases() for s in models if seed in s.entries}
     first = next(iter(cases.values()))
-    shown = distinct_cases(first.conditions)
+    shown = distinct_cases(first)
     rows = [("reference", list(first.references[shown]))]
     rows += [(label, list(found.starts[shown])) for label, found in cases.items()]
     names = models[0].first.run["conditions"]

@@ -6,21 +6,9 @@ import textwrap
 from collections.abc import Sequence
 from itertools import groupby
 
+from engiopt_flow.report.latex import latex_text
 from engiopt_flow.report.tables import Cell, Figure, Table
 from engiopt_flow.results.rows import csv_text, number
-
-_LATEX = {
-    **{character: "\\" + character for character in "&%$#_{}"},
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "]": "{]}",
-    "\n": " ",
-}
 
 
 def text(cell: Cell) -> str:
@@ -39,6 +27,7 @@ def numeric_columns(table: Table) -> list[bool]:
 
 def to_csv(table: Table) -> str:
     """Numbers in full, with a column of their own for each deviation and interval end."""
+    table = table.with_split()
     columns: list[list[object]] = []
     for heading, cells in zip(table.header, zip(*table.rows, strict=True), strict=True):
         if not any(isinstance(cell, Figure) for cell in cells):
@@ -58,13 +47,10 @@ def to_markdown(table: Table) -> str:
             return text(cell)
         return re.sub(r"([\\`*_\[\]<>|&$~])", r"\\\1", cell.replace("\n", " "))
 
+    table = table.with_split()
     rule = ["--:" if numeric else "---" for numeric in numeric_columns(table)]
     lines = [table.header, rule, *([escaped(cell) for cell in row] for row in table.rows)]
     return f"{table.caption}\n\n" + "".join(f"| {' | '.join(line)} |\n" for line in lines)
-
-
-def _latex(words: str) -> str:
-    return words.translate(str.maketrans(_LATEX))
 
 
 def _formula(figure: str) -> str:
@@ -84,7 +70,7 @@ def _stacked(lines: list[str], side: str) -> str:
 def _latex_cell(cell: Cell, side: str, width: int) -> str:
     if not isinstance(cell, Figure):
         lines = textwrap.wrap(text(cell), width, break_long_words=False)
-        return _stacked([_latex(line) for line in lines], side)
+        return _stacked([latex_text(line) for line in lines], side)
     value, _, spread = text(cell).partition(" ")
     return _stacked([_formula(value), *[rf"\scriptsize{_formula(spread)}"] * bool(spread)], side)
 
@@ -102,10 +88,12 @@ def _float(table: Table, title: str, rows: list[list[Cell]], label: str) -> list
             cells[0] += f"$^{{{notes.index(text(row[-1])) + 1}}}$"
         return " & ".join(cells) + r" \\"
 
-    caption = f"{title}. {re.sub(r'^Table .[.] ', '', table.caption)}"
+    caption = (
+        f"{title}, on {table.splits[title]} pairs. {re.sub(r'^Table .[.] ', '', table.caption)}"
+    )
     return [
         r"\begin{table}",
-        rf"\centering\caption{{{_latex(caption)}}}",
+        rf"\centering\caption{{{latex_text(caption)}}}",
         rf"\label{{tab:{label}}}",
         r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.85\textheight}",
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
@@ -113,7 +101,7 @@ def _float(table: Table, title: str, rows: list[list[Cell]], label: str) -> list
         *(line(row, 22) for row in rows),
         *(r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"),
         r"\par\smallskip\raggedright\footnotesize",
-        *(rf"$^{{{number}}}${_latex(note)}\par" for number, note in enumerate(notes, 1)),
+        *(rf"$^{{{number}}}${latex_text(note)}\par" for number, note in enumerate(notes, 1)),
         r"\end{table}",
     ]
 

@@ -1,13 +1,14 @@
 """The report's tables, as cells that each format writes in its own way."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from itertools import combinations
 
 import numpy as np
 
 from engiopt_flow.report import statistics
 from engiopt_flow.report.collect import Section, Series, describe_settings
+from engiopt_flow.results.published import may_have_leaked
 from engiopt_flow.results.rows import OVERWEIGHT_SHARE, Row
 
 HEADINGS = {
@@ -46,6 +47,13 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: list[list[Cell]]
+    splits: Mapping[str, str]
+    """The pairs that each section was scored on, by the title in a row's first cell."""
+
+    def with_split(self) -> "Table":
+        """The same with a last column that names each row's split."""
+        rows = [[*row, self.splits[str(row[0])]] for row in self.rows]
+        return replace(self, header=[*self.header, "split"], rows=rows)
 
 
 def _summary(series: Series, metric: str) -> Figure | None:
@@ -64,6 +72,8 @@ def _remarks(series: Series, timing: bool) -> str:
     failed, heavy = series.values("failed").sum(), series.values("overweight").mean()
     remarks = changes + [f"{failed:.0f} failed cases"] * bool(failed)
     remarks += [f"{heavy:.0%} of starts overweight"] * bool(heavy >= OVERWEIGHT_SHARE)
+    if series.row.source == "model" and may_have_leaked(series.first.run):
+        remarks.append("not a fair score: most pairs may be from its own training set")
     own = series.first.run["settings"]["sampling"]
     if series.row.source == "model" and series.sampling != own:
         remarks.append(f"weights selected with {describe_settings(own)}")
@@ -137,6 +147,7 @@ def make_tables(sections: list[Section]) -> list[Table]:
         ("throughput", _TIMING, "The sampling call alone."),
     )
     tables: list[Table] = []
+    splits = {section.title: section.split for section in sections}
     for ablation in (False, True):
         for name, metrics, caption in kinds:
             tables.append(
@@ -145,6 +156,7 @@ def make_tables(sections: list[Section]) -> list[Table]:
                     f"Table {len(tables) + 1}. {'By sampling setting. ' * ablation}{caption}",
                     ["problem", "start", "seeds", *(HEADINGS[m] for m in metrics), "remarks"],
                     [row for section in sections for row in _rows(section, ablation, metrics)],
+                    splits,
                 )
             )
     return [
@@ -154,6 +166,7 @@ def make_tables(sections: list[Section]) -> list[Table]:
             "95% bootstrap intervals over seeds. With fewer than ten seeds they are too narrow.",
             ["problem", "start", "seeds", *(HEADINGS[metric] for metric in _PRIMARY[:4])],
             [row for section in sections for row in _intervals(section)],
+            splits,
         ),
         Table(
             "differences",
@@ -162,5 +175,6 @@ def make_tables(sections: list[Section]) -> list[Table]:
             "comparisons.",
             ["problem", "first", "second", "metric", "seeds", "difference", "verdict"],
             [row for section in sections for row in _differences(section)],
+            splits,
         ),
     ]

@@ -113,6 +113,19 @@ class RunFolder:
     def evaluations(self) -> list[Evaluation]:
         return [Evaluation(file.parent) for file in sorted(self.path.glob("eval/*/metrics.json"))]
 
+    def inputs(self) -> dict[str, str]:
+        """The checksum of each file that the generator read, under any seed."""
+        records = filter(None, map(recover, self.path.parent.glob(".inputs/*.json")))
+        return {record["file"]: record["checksum"] for record in records}
+
+    def note_input(self, file: str, checksum: str | None) -> None:
+        """A file that the generator also writes, which None says, is no input."""
+        place = self.path.parent / ".inputs" / f"{storage.fingerprint(file, 16)}.json"
+        if checksum is None:
+            place.unlink(missing_ok=True)
+        elif not place.exists():
+            storage.write_json(place, {"file": file, "checksum": checksum})
+
     @contextmanager
     def locked(self) -> Iterator[None]:
         storage.make_folder(self.path, "--out")

@@ -79,10 +79,14 @@ class Cases:
         return np.where(reached.any(axis=1), reached.argmax(axis=1), np.nan)
 
 
-def summarize(cases: Cases, bandwidth: float, budget: int) -> dict[str, float]:
-    """Every metric of one set of starts."""
+def summarize(
+    cases: Cases, bandwidth: float, budget: int, start_volumes: Array | None = None
+) -> dict[str, float]:
+    """Every metric of one set of starts. Their volumes are their means, unless given."""
     calls = cases.calls_to_target()
-    excess = cases.starts.reshape(len(calls), -1).mean(axis=1) - cases.target_volumes
+    if start_volumes is None:
+        start_volumes = cases.starts.reshape(len(calls), -1).mean(axis=1)
+    excess = start_volumes - cases.target_volumes
     diversity = log_dpp(cases.starts, bandwidth)
     values = {
         "cog": np.median(cases.cumulative_gaps()),

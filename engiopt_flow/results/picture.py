@@ -5,7 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from engiopt_flow.system.arrays import Array
+from engiopt_flow.results.metrics import Cases
+from engiopt_flow.results.voxels import draw_voxels
+from engiopt_flow.system.arrays import Array, distinct_rows
 
 
 def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[str]) -> bytes:
@@ -13,7 +15,7 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
     from matplotlib.figure import Figure
 
     def flat(design: Array) -> Array:
-        # A 3-D design is shown as its mean through the extra axes.
+        # Beyond three axes, a design is shown as its mean through all but the first two.
         design = np.atleast_2d(design)
         return design.reshape(*design.shape[:2], -1).mean(axis=2)
 
@@ -21,14 +23,18 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
     low, high = min(first.min(), 0), max(first.max(), 1)
 
     height, width = flat(rows[0][1][0]).shape
-    cell = min(max(2.0 * height / width, 0.8), 2.0)
+    is_3d = first.ndim == 4
+    cell = 2.0 if is_3d else min(max(2.0 * height / width, 0.8), 2.0)
     size = (2.0 * len(titles) + 1.3, cell * len(rows) + 0.7)
     figure = Figure(figsize=size, layout="constrained")
     grid = figure.subplots(len(rows), len(titles), squeeze=False)
     for axes, (label, designs) in zip(grid, rows, strict=True):
         axes[0].set_ylabel(label, rotation=0, ha="right", va="center", size=9, parse_math=False)
         for axis, design in zip(axes, designs, strict=True):
-            axis.imshow(flat(design), cmap="gray_r", vmin=low, vmax=high, interpolation="nearest")
+            if is_3d:
+                draw_voxels(axis, design)
+            else:
+                axis.imshow(flat(design), "gray_r", vmin=low, vmax=high, interpolation="nearest")
             axis.set(xticks=[], yticks=[])
     for axis, title in zip(grid[0], titles, strict=True):
         axis.set_title(title, size=8, parse_math=False)
@@ -37,12 +43,19 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
     return buffer.getvalue()
 
 
-def distinct_cases(conditions: Array, count: int = 5) -> Array:
+def distinct_cases(cases: Cases, count: int = 5) -> Array:
     """The positions of the first cases that differ, since pairs are drawn with replacement."""
-    return np.sort(np.unique(conditions, axis=0, return_index=True)[1])[:count]
+    return distinct_rows(cases.conditions, cases.references)[0][:count]
+
+
+def short_names(names: Sequence[str]) -> list[str]:
+    """Each name's first word, or its last where several share the first."""
+    firsts = [name.split("_")[0] for name in names]
+    short = [n.split("_")[-(firsts.count(f) > 1)] for n, f in zip(names, firsts, strict=True)]
+    return short if len(set(short)) == len(short) else list(names)
 
 
 def describe(names: Sequence[str], values: Sequence[float]) -> str:
     """A case's conditions as a short title, two to a line."""
-    parts = [f"{name.split('_')[0]} {value:g}" for name, value in zip(names, values, strict=True)]
+    parts = [f"{name} {value:.4g}" for name, value in zip(short_names(names), values, strict=True)]
     return "\n".join(", ".join(parts[first : first + 2]) for first in range(0, len(parts), 2))

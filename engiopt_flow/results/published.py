@@ -17,13 +17,16 @@ MAIN_SAMPLING: dict[str, dict[str, Any]] = {
     "diffusion": {"solver": "ddpm"},
 }
 """The sampling behind the paper's Tables 1 to 3."""
-_GRIDS = {"beams2d": [50, 100], "heatconduction2d": [101, 101]}
+_GRIDS = {"beams2d": [50, 100], "heatconduction2d": [101, 101], "beams3d": [16, 16, 16]}
 
 
 def departures(run: Mapping[str, Any]) -> list[str]:
-    """What makes a run's problem another one than the paper's of that name."""
+    """What makes a run's problem another one than EngiBench's of that name."""
     shape = run["settings"]["shape"]
     found = [shape_text(shape)] * (_GRIDS.get(run["settings"]["problem"], shape) != shape)
+    found += [f"{k}={v}" for k, v in run["settings"].get("problem_options", {}).items()]
+    is_own = run.get("problem_reference", run["settings"]["problem"]) != run["settings"]["problem"]
+    found += ["own code"] * (is_own and run["settings"]["problem"] in _GRIDS)
     return found + ["own data"] * (run["data"]["source"] not in ("local", "hub"))
 
 
@@ -47,3 +50,22 @@ def published_result(
     sampling = MAIN_SAMPLING.get(generator, {}) if sampling is None else sampling
     solver, steps = (str(sampling.get(name) or "") for name in ("solver", "steps"))
     return _table().get((problem, generator, solver.replace("engiopt", "ddpm"), steps), {})
+
+
+def comparable_result(
+    run: Mapping[str, Any], split: str, sampling: Mapping[str, Any]
+) -> dict[str, tuple[float, float]]:
+    """The paper's row for the same problem, split, generator and sampling, if it has one."""
+    settings = run["settings"]
+    if split != "test" or departures(run) or run["generator_reference"] != settings["generator"]:
+        return {}
+    return published_result(settings["problem"], settings["generator"], sampling)
+
+
+def may_have_leaked(run: Mapping[str, Any]) -> bool:
+    """Whether an earlier release scored a model from elsewhere on another split than its own."""
+    settings, source = run["settings"], run["data"]["source"]
+    is_engiopts = settings["imported"] or settings["generator"].startswith("engiopt:")
+    is_shipped = run["generator_reference"] == "pretrained"
+    leaks = (is_engiopts and source == "local") or (is_shipped and source == "hub")
+    return settings["problem"] == "heatconduction2d" and leaks

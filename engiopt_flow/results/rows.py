@@ -47,7 +47,11 @@ def number(value: float) -> str:
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:
-    """CSV in which text stays text: an apostrophe keeps a spreadsheet from running a formula."""
+    """CSV in which text stays text.
+
+    An apostrophe keeps a spreadsheet from running a formula. Excel reads letters beyond ASCII as
+    UTF-8 only after a byte-order mark.
+    """
 
     def inert(cell: object) -> object:
         risky = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
@@ -55,4 +59,4 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
 
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(inert, row) for row in rows)
-    return buffer.getvalue()
+    return "\ufeff" * (not buffer.getvalue().isascii()) + buffer.getvalue()

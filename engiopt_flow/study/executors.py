@@ -9,10 +9,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from engiopt_flow.harness.settings import fingerprint, slug
 from engiopt_flow.study.file import RunRequest
 from engiopt_flow.study.job import perform
-from engiopt_flow.system.errors import EngioptError, InputError
+from engiopt_flow.system.slurm import Cluster, asks_for_gpu
+from engiopt_flow.system.storage import fingerprint, slug
 from engiopt_flow.system.workers import THREAD_VARIABLES
 
 Outcomes = Iterator[tuple[RunRequest, str | None]]
@@ -88,78 +88,18 @@ def _failure(process: subprocess.Popen[bytes], log: Path) -> str | None:
     return f"{reason or f'Its process was ended (status {process.returncode}).'} Log: {log}"
 
 
-class _Requeued:
-    """A job that submitit puts back in the queue when it is pre-empted. It then resumes itself."""
-
-    def __call__(self, *arguments: Any) -> None:
-        perform(*arguments)
-
-    def checkpoint(self, *arguments: Any) -> Any:
-        import submitit
-
-        return submitit.helpers.DelayedSubmission(self, *arguments)
-
-
 def pin_devices(jobs: Sequence[RunRequest], parameters: Mapping[str, Any]) -> bool:
-    """Settle "auto" by what jobs will be given, not by this node. True if a GPU must be added."""
-    asked = any(value and ("gpu" in key or "gres" in key) for key, value in parameters.items())
+    """Settle "auto" by what jobs will be given, not by this node. True if any needs a GPU."""
     for job in jobs:
         if job.arguments["device"] == "auto":
-            job.arguments["device"] = "cuda" if asked else "cpu"
-    return not asked and any(job.arguments["device"].startswith("cuda") for job in jobs)
-
-
-def slurm_executor(
-    out: Path, parameters: Mapping[str, Any], gpu: bool, cluster: str = "slurm"
-) -> Any:
-    try:
-        import submitit
-    except ImportError as error:
-        raise InputError("Slurm needs submitit. Install it with: pip install submitit") from error
-    try:
-        executor = submitit.AutoExecutor(out / "logs", cluster, slurm_max_num_timeout=20)
-        defaults = {"name": "engiopt", "timeout_min": 720, "cpus_per_task": 1, "mem_gb": 6}
-        executor.update_parameters(
-            **defaults | ({"gpus_per_node": 1} if gpu else {}) | dict(parameters)
-        )
-    except (NameError, ValueError, TypeError, AssertionError) as error:
-        raise InputError(f"In the study's [slurm] table: {error}") from error
-    except RuntimeError as error:
-        raise InputError(
-            f"There is no Slurm here ({error}). Run on a login node, or use --executor local."
-        ) from error
-    return executor
+            job.arguments["device"] = "cuda" if asks_for_gpu(parameters) else "cpu"
+    return any(job.arguments["device"].startswith("cuda") for job in jobs)
 
 
 def run_on_slurm(
-    executor: Any, jobs: Sequence[RunRequest], out: Path, timing: bool = False
+    cluster: Cluster, jobs: Sequence[RunRequest], out: Path, timing: bool = False
 ) -> Outcomes:
-    """One job array. Timing takes its jobs one at a time, each with a node to itself."""
-    if not jobs:
-        return
-    if timing:
-        executor.update_parameters(slurm_array_parallelism=1, slurm_exclusive=True)
-    try:
-        with executor.batch():
-            submitted = [executor.submit(_Requeued(), job, str(out), None, timing) for job in jobs]
-    except RuntimeError as error:
-        raise EngioptError(f"Slurm refused the jobs. Check the [slurm] table. {error}") from error
-    pending = dict(enumerate(submitted))
-    try:
-        while pending:
-            time.sleep(1)
-            for index in [index for index, handle in pending.items() if handle.done()]:
-                handle = pending.pop(index)
-                failure = None
-                if error_raised := handle.exception():
-                    failure = f"{_last_error(str(error_raised))} Log: {handle.paths.stderr}"
-                yield jobs[index], failure
-    finally:
-        for handle in pending.values():
-            handle.cancel(check=False)
-
-
-def _last_error(report: str) -> str:
-    """The line of submitit's long report that says what went wrong."""
-    lines = [line for line in report.splitlines() if "Error: " in line]
-    return lines[-1].strip() if lines else report.strip().partition("\n")[0]
+    """Timing takes its jobs one at a time, each with a node to itself."""
+    calls = [(job, str(out), None, timing) for job in jobs]
+    for index, failure in cluster.run(perform, calls, alone=timing):
+        yield jobs[index], failure

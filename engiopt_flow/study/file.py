@@ -1,7 +1,7 @@
 """Reads a study file into jobs. Every fault is named before any work starts."""
 
 import itertools
-import tomllib
+import reprlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,15 +10,16 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from engiopt_flow.core.spec import parse_shape
 from engiopt_flow.system.errors import InputError, unknown
+from engiopt_flow.system.text import read_toml
 
 SHIPPED = Path(__file__).parent / "files"
-MAX_BYTES = 1_000_000
 MAX_JOBS = 10_000
+MAX_SAMPLINGS = 1_000
 _Filled = Field(min_length=1)
 
 
 def _as_list(shape: Any) -> Any:
-    return list(parse_shape(shape) or ()) if isinstance(shape, str) else shape
+    return list(parse_shape(shape)) if isinstance(shape, str) else shape
 
 
 class _Strict(BaseModel):
@@ -30,13 +31,13 @@ class Grid(_Strict):
     generators: Annotated[list[str], _Filled] = []
     seeds: Annotated[list[int], _Filled] = [1]
     preset: str = "quick"
-    data: str = "local"
+    data: str | None = None
     backend: str = "native"
     device: str = "auto"
     shape: Annotated[list[int], BeforeValidator(_as_list), _Filled] | None = None
     options: dict[str, Any] = {}
     """Overrides of `run`. A list of values is one more axis of the grid."""
-    sampling: list[dict[str, Any]] = []
+    sampling: Annotated[list[dict[str, Any]], Field(max_length=MAX_SAMPLINGS)] = []
     """Further sampling settings to score."""
     retrain: bool = False
     """Train and select anew for each of those, as the paper did."""
@@ -47,7 +48,7 @@ class StudyFile(Grid):
     """Several grids, each with the top-level keys as its defaults."""
     split: Literal["test", "val"] = "test"
     timing: bool = True
-    slurm: dict[str, str | int | float] = {}
+    slurm: dict[str, Any] = {}
     """Parameters of submitit's executor."""
 
 
@@ -86,14 +87,8 @@ def locate(name: str | Path) -> Path:
 
 
 def read_study(path: Path) -> StudyFile:
-    if path.stat().st_size > MAX_BYTES:
-        raise InputError(f"{path} is past the limit of 1 MB for a study file.")
     try:
-        return StudyFile.model_validate(tomllib.loads(path.read_text(encoding="utf-8-sig")))
-    except UnicodeError as error:
-        raise InputError(f"{path} is not UTF-8 text, as TOML must be. Save it as UTF-8.") from error
-    except tomllib.TOMLDecodeError as error:
-        raise InputError(f"{path} is not valid TOML: {error}.") from error
+        return StudyFile.model_validate(read_toml(path))
     except ValidationError as error:
         first = error.errors()[0]
         place = first["loc"]
@@ -112,7 +107,14 @@ def read_study(path: Path) -> StudyFile:
             ) from None
         if first["type"] == "value_error":
             raise InputError(f"{where}: {first['msg'].removeprefix('Value error, ')}") from None
-        raise InputError(f"{where}: {key}: {first['msg']}, not {first['input']!r}.") from None
+        raise InputError(
+            f"{where}: {key}: {first['msg']}, not {reprlib.repr(first['input'])}."
+        ) from None
+
+
+def _located(name: str, folder: Path) -> Any:
+    file, _, attribute = name.rpartition(":")
+    return f"{folder / file}:{attribute}" if file.endswith(".py") else name
 
 
 def expand(study: StudyFile, folder: Path) -> list[RunRequest]:
@@ -130,17 +132,20 @@ def expand(study: StudyFile, folder: Path) -> list[RunRequest]:
             if name in (*StudyFile.model_fields, "generator", "problem", "seed", "workers"):
                 raise InputError(f"{name} cannot be under options. Move it above that table.")
         variants = grid.sampling if grid.retrain and grid.sampling else [{}]
-        local = grid.data not in ("local", "hub") and (folder / grid.data).exists()
         shared = {name: getattr(grid, name) for name in ("preset", "backend", "device", "shape")}
-        shared["data"] = str(folder / grid.data) if local else grid.data
+        shared["data"] = grid.data
+        if grid.data and grid.data not in ("local", "hub") and (folder / grid.data).exists():
+            shared["data"] = str(folder / grid.data)
         lists: list[Any] = [grid.problems, grid.generators, variants, *axes.values(), grid.seeds]
         for problem, generator, variant, *values, seed in itertools.product(*lists):
-            file, _, attribute = generator.rpartition(":")
-            located = f"{folder / file}:{attribute}" if file.endswith(".py") else generator
-            arguments = {"generator": located, "problem": problem, "seed": seed, **shared}
+            arguments = {
+                "generator": _located(generator, folder),
+                "problem": _located(problem, folder),
+            }
+            arguments |= {"seed": seed, **shared}
             arguments |= dict(zip(axes, values, strict=True)) | variant
             jobs.append(RunRequest(arguments, grid.split, [] if grid.retrain else grid.sampling))
             if len(jobs) > MAX_JOBS:
                 raise InputError(f"The study is past the limit of {MAX_JOBS:,} runs. Split it.")
-    problems = [job.arguments["problem"] for job in jobs]
+    problems = list(dict.fromkeys(job.arguments["problem"] for job in jobs))
     return sorted(jobs, key=lambda job: problems.index(job.arguments["problem"]))

@@ -30,7 +30,7 @@ def perform(job: RunRequest, out: str, workers: int | None, timing: bool) -> Non
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     experiment = Experiment.plan(**job.arguments, workers=workers)
     folder = experiment.folder(out)
-    with folder.locked():
+    with experiment.working_in(folder):
         ensure_selected(experiment, folder, train)
         for variant in variants(experiment, job):
             evaluator = Evaluator(variant, folder, job.split)

@@ -8,11 +8,14 @@ from typing import Any
 
 import numpy as np
 
+from engiopt_flow.core.settings import plain
+from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.harness import settings
 from engiopt_flow.harness.estimate import training_seconds
 from engiopt_flow.harness.evaluate import Evaluator
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import is_selected
+from engiopt_flow.plugins.choice import Choice
 from engiopt_flow.results.folder import RunFolder, recover
 from engiopt_flow.results.rows import ROWS, Row
 from engiopt_flow.study.file import RunRequest
@@ -24,9 +27,7 @@ def variants(experiment: Experiment, job: RunRequest) -> list[Experiment]:
     """The experiment under each of the job's sampling settings, its own first."""
     found = [experiment]
     for changes in job.sampling:
-        sampling = settings.resample(
-            experiment.choice, settings.plain(experiment.sampling), changes
-        )
+        sampling = settings.resample(experiment.choice, plain(experiment.sampling), changes)
         if all(sampling != other.sampling for other in found):
             found.append(replace(experiment, sampling=sampling))
     return found
@@ -87,7 +88,8 @@ class _Costs:
 def plan_study(jobs: list[RunRequest], out: Path, on_this_machine: bool) -> list[Planned]:
     """Check every job, then see which are finished. Jobs for one folder become one."""
     merged: dict[Path, RunRequest] = {}
-    datasets = {}
+    datasets: dict[object, Dataset] = {}
+    choices: dict[Choice, Choice] = {}
 
     def plan(job: RunRequest) -> Experiment:
         # A login node need not have the GPU that its jobs will get.
@@ -95,7 +97,11 @@ def plan_study(jobs: list[RunRequest], out: Path, on_this_machine: bool) -> list
         arguments: dict[str, Any] = {**job.arguments, "device": "cpu"} if remote else job.arguments
         experiment = Experiment.plan(**arguments, workers=1)
         experiment.device = "cuda" if remote else experiment.device
-        key = experiment.task.spec, experiment.data
+        # One choice for each class, so that its digest is taken once and before it has run.
+        experiment.choice = choices.setdefault(experiment.choice, experiment.choice)
+        experiment.problem = choices.setdefault(experiment.problem, experiment.problem)
+        task, origin = experiment.task, experiment.choice.cls.trained_on
+        key = experiment.problem, task.shape, repr(task.options), experiment.data, origin
         if key not in datasets:
             datasets[key] = experiment.dataset
         experiment.dataset = datasets[key]
@@ -115,8 +121,9 @@ def plan_study(jobs: list[RunRequest], out: Path, on_this_machine: bool) -> list
 
     planned, costs = [], _Costs(on_this_machine)
     with progress.stage("Planning", len(merged)) as advance:
-        for path, job in merged.items():
-            experiments, folder = variants(plan(job), job), RunFolder(path)
+        for job in merged.values():
+            experiment = plan(job)
+            folder, experiments = experiment.folder(out), variants(experiment, job)
             finished = _is_finished(experiments, folder, job.split)
             timed = finished and all(
                 recover(Evaluator(variant, folder, job.split).place(Row("model")).timing_file)

@@ -3,6 +3,8 @@
 import difflib
 import errno
 from collections.abc import Iterable
+from numbers import Integral
+from typing import Any
 
 
 class EngioptError(Exception):
@@ -28,20 +30,30 @@ def explain(error: Exception) -> str:
     """The message for a user. A full disk can stop any library's write, not only ours."""
     if isinstance(error, OSError) and error.errno in _DISK_FAULTS:
         return f"{error}. {DISK_ADVICE}"
+    if isinstance(error, MemoryError):
+        return "There is not enough memory. Use a coarser --shape, less data or fewer --workers."
     return str(error) if isinstance(error, EngioptError) else f"{type(error).__name__}: {error}"
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:
     """The error for a name that is not one of `known`, with the likeliest correction."""
     names = sorted(known)
-    close = difflib.get_close_matches(str(name).lower(), names, n=1)
-    hint = f" Did you mean {close[0]!r}?" if close else ""
+    likeness = {n: difflib.SequenceMatcher(None, n, str(name).lower()[:200]).ratio() for n in names}
+    closest = max(names, key=likeness.__getitem__, default="")
+    hint = f" Did you mean {closest!r}?" if likeness.get(closest, 0) >= 0.6 else ""
     return InputError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(names) or 'none'}.")
 
 
-def require_at_least(minimum: float, settings: object, *names: str) -> None:
-    """Refuse any of the named attributes that is set and below `minimum`."""
+def require_within(lowest: float, highest: float, settings: object, *names: str) -> None:
+    """Refuse any of the named attributes that is set and outside the range."""
     for name in names:
         value = getattr(settings, name)
-        if value is not None and not minimum <= value < float("inf"):
-            raise InputError(f"{name} must be at least {minimum:g} and finite, not {value}.")
+        if value is not None and not lowest <= value <= highest:
+            bound = f"most {highest:,.15g}" if value > highest else f"least {lowest:g}"
+            raise InputError(f"{name} must be at {bound}, not {value}.")
+
+
+def check_seed(seed: Any, bits: int = 31) -> int:
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**bits:
+        raise InputError(f"The seed must be a whole number from 0 to 2**{bits} - 1, not {seed!r}.")
+    return int(seed)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+import re
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -85,6 +86,25 @@ def exclusive(lock_folder: Path, guarded: Path) -> Iterator[None]:
 
 def checksum(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:16]
+
+
+def file_checksum(path: Path) -> str:
+    """The same for a file of any size, and empty if there is none to read."""
+    if not (path.is_file() and os.access(path, os.R_OK)):
+        return ""
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()[:16]
+
+
+def fingerprint(value: Any, length: int = 8) -> str:
+    """The same for plain data."""
+    return checksum(json.dumps(value, sort_keys=True).encode())[:length]
+
+
+def slug(text: str) -> str:
+    """Text that is safe as a file name on every system. Different texts stay different."""
+    safe = re.sub(r"[^A-Za-z0-9_.-]+", "_", text).strip(".")[:48]
+    return safe if safe == text else f"{safe}-{fingerprint(text)}"
 
 
 def _damaged(path: Path) -> DamagedFileError:

@@ -2,10 +2,12 @@
 
 import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
+from contextvars import ContextVar
 from typing import Any, TypeVar
 
 from engiopt_flow.system.errors import EngioptError, InputError
@@ -15,15 +17,32 @@ T = TypeVar("T")
 THREAD_VARIABLES = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
 
 
-def worker_count(requested: int | None) -> int:
-    """`requested`, or all the cores that this process may use."""
-    if requested is None:
-        import loky
+_threads: ContextVar[int] = ContextVar("threads", default=1)
+_pool_size = 0
 
-        return int(loky.cpu_count())
-    if not isinstance(requested, int) or requested < 1:
+
+def worker_count(requested: int | None) -> int:
+    """`requested`, up to the cores that this process may use. None takes them all."""
+    if requested is not None and (not isinstance(requested, int) or requested < 1):
         raise InputError(f"workers must be a whole number of at least 1, not {requested}.")
-    return requested
+    if requested == 1:
+        return 1
+    import loky
+
+    return min(int(loky.cpu_count()), requested or sys.maxsize)
+
+
+def spare_threads() -> int:
+    """The cores that the running call of `compute` has to itself."""
+    return _threads.get()
+
+
+def _call(function: Callable[..., T], arguments: tuple[Any, ...], threads: int) -> T:
+    token = _threads.set(threads)
+    try:
+        return function(*arguments)
+    finally:
+        _threads.reset(token)
 
 
 def follow_parent(parent: int) -> None:
@@ -53,12 +72,16 @@ def compute(
 ) -> Iterator[tuple[int, T]]:
     """Each call's position and result, as it finishes. One worker computes in this process."""
     if workers == 1 or len(calls) < 2:
-        yield from ((index, function(*call)) for index, call in enumerate(calls))
+        yield from ((index, _call(function, call, workers)) for index, call in enumerate(calls))
         return
     import loky
 
+    # No more processes than calls. A pool that is already larger is kept, since starting is slow.
+    global _pool_size
+    busy = min(workers, len(calls))
+    _pool_size = min(workers, max(_pool_size, busy))
     pool = loky.get_reusable_executor(
-        workers,
+        _pool_size,
         timeout=300,
         initializer=follow_parent,
         initargs=(os.getpid(),),
@@ -66,7 +89,10 @@ def compute(
         env=dict.fromkeys(THREAD_VARIABLES, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"},
     )
     try:
-        pending = {pool.submit(function, *call): index for index, call in enumerate(calls)}
+        pending = {
+            pool.submit(_call, function, call, workers // busy): index
+            for index, call in enumerate(calls)
+        }
         for future in as_completed(pending):
             yield pending.pop(future), future.result()
     except BrokenExecutor as error:

@@ -1,18 +1,19 @@
 """EngiBench's Beams2D, version 1."""
 
-from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from engiopt_flow.core.spec import Condition, Spec
-from engiopt_flow.core.task import Recipe, Support
-from engiopt_flow.interop import engibench
+from engiopt_flow.core.conditions import Condition, Row
+from engiopt_flow.core.spec import Spec
+from engiopt_flow.core.task import Attachments, Recipe
+from engiopt_flow.interop import engibench, hub
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
 
 
-class Beams2D(engibench.WithEngiBench, StructuralTask):
+class Beams2D(StructuralTask):
     """The stiffest right half of an MBB beam, under a point load on its top edge.
 
     Row 0 is the top, and column 0 the symmetry edge.
@@ -24,13 +25,28 @@ class Beams2D(engibench.WithEngiBench, StructuralTask):
         (
             VOLFRAC,
             RMIN,
-            Condition("forcedist", 0.0, 0.0, 1.0),
-            Condition("overhang_constraint", 0.0, 0.0, 1.0, flag=True, aliases=("overhang",)),
+            Condition(
+                "forcedist",
+                0.0,
+                0.0,
+                1.0,
+                meaning="Where the load acts: 0 at the whole beam's centre, 1 above the support.",
+            ),
+            Condition(
+                "overhang_constraint",
+                0.0,
+                0.0,
+                1.0,
+                flag=True,
+                aliases=("overhang",),
+                meaning="Print from the bottom edge upward, with no overhang past 45°.",
+            ),
         ),
         volume="volfrac",
     )
     revision = 1
-    symmetric = True
+    backends = {"engibench": engibench.EngiBenchBackend}
+    aids = replace(StructuralTask.aids, half=True)
     presets = {"quick": {"*": {"train_rows": 1024}}}
 
     def held(self) -> Array:
@@ -38,18 +54,18 @@ class Beams2D(engibench.WithEngiBench, StructuralTask):
         held[:, 0, 0] = held[-1, -1, 1] = True
         return held
 
-    def force(self, row: Mapping[str, float]) -> Array:
+    def force(self, row: Row) -> Array:
         force = np.zeros(self.held().shape)
         force[0, self._load_node(row), 1] = -1.0
         return force
 
-    def support(self, row: Mapping[str, float]) -> Support:
+    def support(self, row: Row) -> Attachments:
         support = super().support(row)
         # A load right above the roller bends nothing, so it needs no link to the symmetry edge.
         above_roller = self._load_node(row) == self.shape[1]
-        return Support(support.load, support.anchors[1:]) if above_roller else support
+        return replace(support, anchors=support.anchors[1:]) if above_roller else support
 
-    def _load_node(self, row: Mapping[str, float]) -> int:
+    def _load_node(self, row: Row) -> int:
         """The nearest top node. A tie goes right, also after a float32 round trip."""
         return int(round(row["forcedist"], 6) * self.shape[1] + 0.5 + 1e-9)
 
@@ -67,12 +83,17 @@ class Beams2D(engibench.WithEngiBench, StructuralTask):
             {name: column.ravel().round(4) for name, column in grid.items()},
             {"train": order[971:], "val": held_out[243:], "test": held_out[:243]},
             "rebuilt locally, in the published order and splits",
+            published_splits=True,
         )
 
-    def engibench_problem(self) -> Any:
-        return engibench.beams_problem(self.shape)
+    def published(self) -> Any:
+        return hub.dataset("IDEALLab/beams_2d_{}_{}_v0".format(*self.shape))
 
-    def engibench_config(self, row: Mapping[str, float]) -> dict[str, Any]:
+    def engibench_problem(self) -> Any:
+        sizes = {"nely": self.shape[0], "nelx": self.shape[1]}
+        return engibench.problem_class("beams2d", "Beams2D")(config=sizes)
+
+    def engibench_config(self, row: Row) -> dict[str, Any]:
         rows, columns = self.shape
         # EngiBench truncates the load's index, so aim a quarter of an index past the right one.
         forcedist = (self._load_node(row) + 0.125 / (rows + 1)) / columns

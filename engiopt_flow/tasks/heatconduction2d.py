@@ -1,16 +1,17 @@
 """EngiBench's HeatConduction2D, without its container."""
 
 import tomllib
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from engiopt_flow.core.spec import Condition, Conditions, Spec
-from engiopt_flow.core.task import Recipe, Support, Task
+from engiopt_flow.core.conditions import Condition, Conditions, Row
+from engiopt_flow.core.spec import Spec
+from engiopt_flow.core.task import Attachments, DesignAids, Recipe, Task
 from engiopt_flow.core.trajectory import Trajectory
-from engiopt_flow.interop import engibench
+from engiopt_flow.interop import engibench, hub
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
 
@@ -18,7 +19,42 @@ if TYPE_CHECKING:
     from engiopt_flow.physics.equations.heat import Plate
 
 
-class _NativeHeat(Task):
+class HeatConduction2D(Task):
+    """The conductor that best cools an evenly heated square through its edges.
+
+    Column 0 holds the adiabatic strip.
+    """
+
+    default_spec = Spec(
+        "heatconduction2d",
+        (101, 101),
+        (
+            Condition(
+                "volume",
+                0.5,
+                0.0,
+                1.0,
+                low_excluded=True,
+                aliases=("volfrac",),
+                meaning="The share of the square that is conductor.",
+            ),
+            Condition("length", 0.5, 0.0, 1.0, meaning="The insulated share of the left edge."),
+        ),
+        volume="volume",
+    )
+    bandwidth = 10.0
+    revision = 1
+    batch_size = 4
+    nodal = True
+    backends = {"engibench": engibench.EngiBenchBackend}
+    presets = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        if self.shape[0] != self.shape[1]:
+            raise InputError(f"{self.name} needs a square grid, such as 101x101, not {self.shape}.")
+        self.aids = DesignAids(exact=self._exact_batch)
+
     # Physics is imported on use, because numba is slow to load and a finished run needs none.
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
@@ -41,21 +77,25 @@ class _NativeHeat(Task):
     def optimize_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int, tolerance: float
     ) -> list[Trajectory]:
+        from engiopt_flow.physics.solvers.jobs import run
+
         return [
-            plate.solver.run([plate.optimize(start, volume, max_iter, tolerance)])[0]
+            run([plate.optimize(start, volume, max_iter, tolerance)])[0]
             for plate, start, volume in self._cases(starts, conditions)
         ]
 
-    def exact_batch(self, designs: Array, conditions: Conditions) -> list[float]:
+    def _exact_batch(self, designs: Array, conditions: Conditions) -> list[float]:
+        from engiopt_flow.physics.solvers.jobs import run
+
         return [
-            plate.solver.run([plate.analyse(np.ascontiguousarray(design))])[0][0]
+            run([plate.analyse(np.ascontiguousarray(design))])[0][0]
             for plate, design, _ in self._cases(designs, conditions)
         ]
 
-    def support(self, row: Mapping[str, float]) -> Support:
+    def support(self, row: Row) -> Attachments:
         from engiopt_flow.physics.equations.heat import sink_nodes
 
-        return Support(None, (sink_nodes(self.shape[0], row["length"]),))
+        return Attachments(None, (sink_nodes(self.shape[0], row["length"]),))
 
     def _cases(
         self, designs: Array | None, conditions: Conditions
@@ -65,35 +105,6 @@ class _NativeHeat(Task):
         for index, row in enumerate(conditions.rows()):
             design = None if designs is None else designs[index]
             yield plate(self.shape[0], row["length"]), design, row["volume"]
-
-
-class HeatConduction2D(engibench.WithEngiBench, _NativeHeat):
-    """The conductor that best cools an evenly heated square through its edges.
-
-    Column 0 holds the adiabatic strip.
-    """
-
-    default_spec = Spec(
-        "heatconduction2d",
-        (101, 101),
-        (
-            Condition("volume", 0.5, 0.0, 1.0, low_excluded=True, aliases=("volfrac",)),
-            Condition("length", 0.5, 0.0, 1.0),
-        ),
-        volume="volume",
-    )
-    bandwidth = 10.0
-    revision = 1
-    batch_size = 4
-    nodal = True
-    presets = tomllib.loads(Path(__file__).with_suffix(".toml").read_text(encoding="utf-8"))
-
-    def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs)
-        if self.shape[0] != self.shape[1]:
-            raise InputError(f"{self.name} needs a square grid, such as 101x101, not {self.shape}.")
-        if self.backend == "engibench":
-            engibench.require_container_engine()
 
     def recipe(self) -> Recipe:
         volume, length = np.indices((21, 21)).reshape(2, -1)
@@ -106,8 +117,16 @@ class HeatConduction2D(engibench.WithEngiBench, _NativeHeat):
             "is not known",
         )
 
-    def engibench_problem(self) -> Any:
-        return engibench.heat_problem(self.shape[0])
+    def published(self) -> Any:
+        if self.shape != self.default_spec.shape:
+            raise InputError(
+                f"EngiBench publishes {self.name} only at 101x101. Remove --shape, or give --data."
+            )
+        return hub.dataset("IDEALLab/heat_conduction_2d_v0")
 
-    def engibench_config(self, row: Mapping[str, float]) -> dict[str, Any]:
+    def engibench_problem(self) -> Any:
+        problem = engibench.problem_class("heatconduction2d", "HeatConduction2D")
+        return problem(resolution=self.shape[0])
+
+    def engibench_config(self, row: Row) -> dict[str, Any]:
         return {**row, "length": round(row["length"], 6)}

@@ -1,43 +1,72 @@
 """The common part of minimum-compliance tasks. A new one only places supports and loads."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from engiopt_flow.core.spec import Condition, Conditions
-from engiopt_flow.core.task import Support, Task
+from engiopt_flow.core.conditions import ELEMENTS, Condition, Conditions, Row
+from engiopt_flow.core.regions import Regions
+from engiopt_flow.core.task import Attachments, DesignAids, Task
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
 if TYPE_CHECKING:
-    from engiopt_flow.physics.optimizers.simp import LoadCase
+    from engiopt_flow.physics.equations.elasticity import Loading
 
-VOLFRAC = Condition("volfrac", 0.35, 0.0, 1.0, low_excluded=True)
-RMIN = Condition("rmin", 2.0, 0.0, 50.0, low_excluded=True)
+VOLFRAC = Condition(
+    "volfrac", 0.35, 0.0, 1.0, low_excluded=True, meaning="The share of the space that is material."
+)
+RMIN = Condition(
+    "rmin",
+    2.0,
+    0.0,
+    50.0,
+    low_excluded=True,
+    unit=ELEMENTS,
+    meaning="The filter's radius, in elements. A wider one gives fewer and thicker members.",
+)
 
 
 def _elements_at(nodes: Array) -> Array:
-    return nodes[:-1, :-1] | nodes[1:, :-1] | nodes[:-1, 1:] | nodes[1:, 1:]
+    windows = np.lib.stride_tricks.sliding_window_view(nodes, (2,) * nodes.ndim)
+    return np.asarray(windows.any(axis=tuple(range(nodes.ndim, 2 * nodes.ndim))))
+
+
+def _sharper(row: Row) -> Row:
+    # Below 1.5 elements the filter no longer prevents checkerboards.
+    return {**row, "rmin": min(row["rmin"], max(row["rmin"] / 2, 1.5))}
 
 
 class StructuralTask(Task):
-    """Its spec holds `VOLFRAC` and `RMIN`, and may hold a flag `overhang_constraint`.
+    """Its spec holds `VOLFRAC` and `RMIN`, and in 2D may hold a flag `overhang_constraint`.
 
-    Node arrays have the shape (rows + 1, columns + 1, 2), for x to the right and y upward.
+    In 2D, node arrays have the shape (rows + 1, columns + 1, 2), for x to the right and y upward.
+    In 3D, designs and nodes are indexed [y, x, z], and the last axis holds x, y and z.
     """
+
+    aids = DesignAids(sharper=_sharper, overhang="overhang_constraint")
 
     @abstractmethod
     def held(self) -> Array:
         """True where a node cannot move in that direction."""
 
     @abstractmethod
-    def force(self, row: Mapping[str, float]) -> Array:
+    def force(self, row: Row) -> Array:
         """The force on each node."""
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
-        return self._solve(designs, conditions, lambda case, design: case.simulate(design))
+        from engiopt_flow.physics.solvers.jobs import NotConvergedError
+
+        def simulate(case: Any, design: Array) -> Any:
+            try:
+                return (yield from case.simulate(design))
+            except NotConvergedError:
+                return np.nan
+
+        return self._solve(designs, conditions, simulate)
 
     def refine_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int
@@ -47,53 +76,83 @@ class StructuralTask(Task):
     def optimize_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int, tolerance: float
     ) -> list[Trajectory]:
+        # No iterates have to be matched here, and this leaves the objective good to 1e-8.
         return self._solve(
-            starts, conditions, lambda case, start: case.optimize(start, max_iter, tolerance)
+            starts, conditions, lambda case, x: case.optimize(x, max_iter, tolerance), residual=1e-4
         )
 
-    def unfilter(self, design: Array, row: Mapping[str, float]) -> Array:
+    def unfilter(self, design: Array, row: Row) -> Array:
         from engiopt_flow.physics.filters import cone_filter
 
         # What the optimizer filters is nearly binary, so doubling the logits comes closer still.
         sharp = cone_filter(self.shape, row["rmin"]).undo(design)
         return sharp**2 / (sharp**2 + (1 - sharp) ** 2)
 
-    def sharper(self, row: Mapping[str, float]) -> Mapping[str, float]:
-        # Below 1.5 elements the filter no longer prevents checkerboards.
-        return {**row, "rmin": min(row["rmin"], max(row["rmin"] / 2, 1.5))}
-
-    def overshoot(self, row: Mapping[str, float]) -> float:
+    def overshoot(self, row: Row) -> float:
         # The overhang filter's smoothed minimum can add half the root of its smoothing.
         return 0.005 * row.get("overhang_constraint", 0.0)
 
-    def at_grid(self, conditions: Conditions, shape: tuple[int, ...]) -> Conditions:
-        scale = np.sqrt(np.prod(shape) / np.prod(self.shape))
-        return Conditions({**conditions, "rmin": conditions["rmin"] * scale})
+    def support(self, row: Row) -> Attachments:
+        held = self._held()
+        anchors = tuple(_elements_at(direction) for direction in np.moveaxis(held, -1, 0))
+        return Attachments(np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, anchors)
 
-    def support(self, row: Mapping[str, float]) -> Support:
-        held = self.held()
-        anchors = tuple(_elements_at(held[..., axis]) for axis in range(2))
-        return Support(_elements_at(np.abs(self.force(row)).sum(axis=2) > 0), anchors)
+    def _held(self) -> Array:
+        held, nodes = np.asarray(self.held(), bool), (*(n + 1 for n in self.shape), len(self.shape))
+        if held.shape != nodes:
+            raise InputError(f"held() must return the shape {nodes}, not {held.shape}.")
+        return held
 
-    def _solve(
-        self, designs: Array | None, conditions: Conditions, job: Callable[["LoadCase", Any], Any]
-    ) -> list[Any]:
-        # Imported here because numba is slow to load, and a finished run needs no physics.
-        from engiopt_flow.physics.equations.elasticity import structure_for
+    def _case(self, loading: "Loading", row: Row) -> Any:
+        """What simulates, refines and optimizes one row."""
         from engiopt_flow.physics.optimizers.simp import LoadCase
 
-        structure = structure_for(self.held())
-        cases = (
-            LoadCase(
-                structure,
-                self.force(row),
-                row["volfrac"],
-                row["rmin"],
-                bool(row.get("overhang_constraint")),
+        overhang, regions = bool(row.get("overhang_constraint")), self.regions(row)
+        if overhang and len(self.shape) != 2:
+            raise InputError("The overhang filter is for 2D grids. Turn overhang_constraint off.")
+        if regions is not None:
+            self._check_regions(regions, row)
+        return LoadCase(loading, row["volfrac"], row["rmin"], overhang, regions)
+
+    def _check_regions(self, regions: Regions, row: Row) -> None:
+        if not np.shape(regions.solid) == np.shape(regions.void) == self.shape:
+            raise InputError(f"Both masks of regions() must have a design's shape, {self.shape}.")
+        if regions.fixed.sum() >= row["volfrac"] * regions.space:
+            raise InputError(
+                f"The solid regions alone fill {regions.fixed.sum() / max(regions.space, 1):.3g} "
+                f"of the space, and volfrac is {row['volfrac']:g}. Raise volfrac, or shrink them."
             )
-            for row in conditions.rows()
-        )
-        return structure.solver.run(
-            job(case, None if designs is None else np.ascontiguousarray(designs[index]))
-            for index, case in enumerate(cases)
-        )
+        reachable = _elements_at(np.pad(np.logical_not(regions.void), 1))
+        held = self._held()
+        if np.where(held, 0, self.force(row))[~reachable].any():
+            raise InputError("A load acts inside a void region. Move the load or the region.")
+        from engiopt_flow.physics.equations.elasticity import free_motions
+
+        if motions := free_motions(held & reachable[..., None]):
+            raise InputError(
+                "With the supports that lie in void regions gone, the structure is free to "
+                f"{' and to '.join(motions)}. Move the supports or the regions."
+            )
+
+    def _solve(
+        self,
+        designs: Array | None,
+        conditions: Conditions,
+        job: Callable[[Any, Any], Any],
+        residual: float = 1e-6,
+    ) -> list[Any]:
+        # Imported here because numba is slow to load, and a finished run needs no physics.
+        from engiopt_flow.physics.equations.elasticity import Loading, structure_for
+        from engiopt_flow.physics.solvers.jobs import run
+
+        try:
+            structure = structure_for(self._held())
+            return run(
+                job(
+                    self._case(Loading(structure, self.force(row), residual), row),
+                    None if designs is None else np.ascontiguousarray(designs[index]),
+                )
+                for index, row in enumerate(conditions.rows())
+            )
+        except InputError as error:
+            raise InputError(f"Task {self.name!r}: {error}") from None

@@ -51,8 +51,8 @@ def noise(*shape):
     return torch.randn(2, *shape)
 
 
-@pytest.mark.parametrize("route", ["folder", "args in the file", "flags", "hub"])
-def test_a_flow(unet, route, monkeypatch):
+@pytest.mark.parametrize("route", ["folder", "args in the file", "flags"])
+def test_a_flow(unet, route):
     x = noise(1, *SHAPE)
     for time in (0.0, 499.5):
         x = x + unet(x, torch.tensor([time] * 2), MATRIX[:, None]).sample / 2
@@ -67,15 +67,7 @@ def test_a_flow(unet, route, monkeypatch):
         )
     else:
         path = package(content, FLOW)
-    if route == "hub":
-        path, asked = "hf://owner/models@v1/package", []
-        monkeypatch.setattr(
-            "huggingface_hub.snapshot_download", lambda *a, **k: asked.append((a, k)) or "."
-        )
     np.testing.assert_allclose(sampled(path, **settings), x[:, 0].clamp(1e-3, 1), atol=1e-5)
-    if route == "hub":
-        patterns = ["package/*.json", "package/*.pth"]
-        assert asked == [(("owner/models",), {"revision": "v1", "allow_patterns": patterns})]
 
 
 @pytest.mark.parametrize("newer", [False, True])

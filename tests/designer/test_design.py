@@ -35,7 +35,7 @@ def test_a_design_is_feasible_scored_as_itself_and_as_good_as_the_benchmarks(
     task = ef.load_task(problem, shape, workers=1)
     parsed = task.spec.parse(conditions)
     assert design.objective == pytest.approx(
-        task.exact_batch(design.density[None], parsed)[0], rel=1e-9
+        (task.aids.exact or task.simulate_batch)(design.density[None], parsed)[0], rel=1e-9
     )
     assert design.volume == pytest.approx(conditions[task.spec.volume], rel=2e-4)
     assert design.objective < 1.01 * task.refine(None, conditions)[0].objectives[-1]
@@ -125,7 +125,7 @@ def test_the_command_writes_each_format_and_overwrites_nothing(engiopt):
 @given(st.integers(0, 2**16), st.booleans())
 def test_any_field_gives_a_watertight_solid_and_an_outline_of_the_same_area(seed, mirror):
     score = np.random.default_rng(seed).random((7, 9))
-    mask, _ = solid._cut(score, 30, None)
+    mask = solid._cut(score, 30, None)
     geometry, cells = Geometry(9 * (1 + mirror), 2, mirror), mask.sum() * (1 + mirror)
     mesh = trimesh.load(io.BytesIO(render("stl", mask, geometry)), file_type="stl")
     assert mesh.is_watertight and mesh.is_winding_consistent

@@ -6,14 +6,14 @@ import torch
 from support import SHAPE, make, trained
 
 import engiopt_flow as ef
-from engiopt_flow.core.generator import Sampler
+from engiopt_flow.core.generator import Model
 from engiopt_flow.generators import neural
 from engiopt_flow.generators.cfm import integrate
 from engiopt_flow.generators.pretrained import MODELS, dequantize, quantize
 
 
 def sample(model, conditions, seed=0):
-    return Sampler(model, "test").sample(conditions, seed)
+    return Model(model, "test").sample(conditions, seed)
 
 
 @pytest.mark.parametrize("name", ["cfm", "diffusion", "cgan", "nearest", "uniform", "pretrained"])

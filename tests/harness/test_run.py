@@ -178,7 +178,7 @@ def test_a_plugins_own_helpers_count_as_its_source(smoke):
 
 @pytest.mark.parametrize("edit", ["0.1", "0.2", "0.3", "0.4"])
 def test_edits_in_a_notebook_count_too(edit):
-    from engiopt_flow.plugins.identity import source_digest
+    from engiopt_flow.plugins.identity import code_digest
 
     cell = (
         "def helper(x=0.1): return x * 0.2\n"
@@ -190,7 +190,7 @@ def test_edits_in_a_notebook_count_too(edit):
 
     def digest(code):
         exec(code, names := {"Generator": ef.Generator, "__name__": "notebook"})
-        return source_digest(names["Mine"])
+        return code_digest(names["Mine"])
 
     assert digest(cell) == digest(cell) != digest(cell.replace(edit, "0.9"))
 

@@ -63,7 +63,11 @@ def test_linear_equals_torchs(rows):
 
 
 def test_the_discriminators_shortcut_equals_broadcasting_the_conditions():
-    critic, designs, conditions = GanDiscriminator(4, 32), torch.rand(3, 100, 100), torch.rand(3, 4)
+    critic, designs, conditions = (
+        GanDiscriminator((100, 100), 4, 32),
+        torch.rand(3, 100, 100),
+        torch.rand(3, 4),
+    )
     broadcast = conditions[..., None, None].expand(-1, -1, 100, 100)
     joined = torch.cat([critic.img_path(designs[:, None]), critic.cond_path(broadcast)], dim=1)
     expected = critic.final_conv(critic.down_blocks(joined)).flatten()

@@ -7,9 +7,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from engiopt_flow.physics.equations.elasticity import Structure, element_stiffness
+from engiopt_flow.physics.equations.elasticity import Loading, Structure, element_stiffness
 from engiopt_flow.physics.filters import ConeFilter, print_layers, print_layers_adjoint
-from engiopt_flow.physics.solvers.direct import GridSolver
+from engiopt_flow.physics.solvers.direct import DirectSolver
+from engiopt_flow.physics.solvers.jobs import System, run
 
 quick = settings(max_examples=25, deadline=None, derandomize=True, database=None)
 
@@ -23,14 +24,17 @@ def test_solutions_equal_a_dense_solve_and_do_not_depend_on_company(rows, column
     dofs, factor = corners.reshape(-1, 4), rng.normal(size=(4, 4))
     matrix, free = factor @ factor.T + np.eye(4), rng.random(nodes.size) > 0.2
     free[0] = True
-    solver = GridSolver(dofs, matrix, np.argwhere(np.ones((rows, columns))), free)
-    systems = [(rng.uniform(0.1, 1, len(dofs)), rng.normal(size=nodes.size)) for _ in range(cases)]
-    for (coefficients, load), found in zip(systems, solver.solve(systems), strict=True):
+    solver = DirectSolver(dofs, matrix, np.argwhere(np.ones((rows, columns))), free)
+    systems = [
+        System(solver, rng.uniform(0.1, 1, len(dofs)), rng.normal(size=nodes.size))
+        for _ in range(cases)
+    ]
+    for (_, coefficients, load, *_), found in zip(systems, solver.solve(systems), strict=True):
         dense, expected = np.zeros((nodes.size, nodes.size)), np.zeros(nodes.size)
         np.add.at(dense, (dofs[:, :, None], dofs[:, None]), coefficients[:, None, None] * matrix)
         expected[free] = np.linalg.solve(dense[np.ix_(free, free)], load[free])
         np.testing.assert_allclose(found, expected, atol=1e-11)
-        assert np.array_equal(found, solver.solve([(coefficients, load)])[0])
+        assert np.array_equal(found, solver.solve([System(solver, coefficients, load)])[0])
 
 
 def test_narrower_registers_give_the_same_answers(tmp_path):
@@ -56,7 +60,7 @@ def test_a_bar_in_tension_has_the_closed_form_compliance():
     held[:, 0, 0] = held[0, 0, 1] = 1
     force[:, -1, 0] = np.array([0.5, 1, 1, 1, 0.5]) / 4
     bar = Structure(held.astype(bool))
-    [(compliance, _)] = bar.solver.run([bar.compliance(np.ones((4, 12)), force)])
+    [(compliance, _)] = run([Loading(bar, force).compliance(np.ones((4, 12)))])
     assert compliance == pytest.approx(12 / 4, rel=1e-12)  # F²L / EA
 
 

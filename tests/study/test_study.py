@@ -8,6 +8,7 @@ from support import COMMAND, MEAN_PLUGIN, wait_for
 
 from engiopt_flow.study import executors
 from engiopt_flow.study.file import SHIPPED, RunRequest, expand, read_study
+from engiopt_flow.system import slurm
 
 HEAD = 'preset = "smoke"\nshape = [10, 20]\ndevice = "cpu"\n'
 
@@ -126,7 +127,7 @@ def test_slots_share_cores_and_gpus_without_oversubscribing(monkeypatch):
 
 def test_the_slurm_path_on_submitits_local_executor(tmp_path):
     good, bad = jobs('generators = ["nearest", "unheard-of"]')
-    executor = executors.slurm_executor(tmp_path, {"timeout_min": 5}, gpu=False, cluster="local")
+    executor = slurm.Cluster(tmp_path, {"timeout_min": 5}, kind="local")
     outcomes = {
         str(job): failure
         for job, failure in executors.run_on_slurm(executor, [good, bad], tmp_path)
@@ -134,4 +135,4 @@ def test_the_slurm_path_on_submitits_local_executor(tmp_path):
     assert outcomes[str(good)] is None
     assert "Unknown generator" in outcomes[str(bad)]
     assert len(list(tmp_path.rglob("metrics.json"))) == 6
-    assert executors._Requeued().checkpoint(good, "out", None, False).args[0] == good
+    assert slurm._Requeued().checkpoint(print, good, "out", None, False).args[1] == good

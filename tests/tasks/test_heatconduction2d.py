@@ -9,6 +9,7 @@ from support import DATA
 import engiopt_flow as ef
 from engiopt_flow.physics import heat_quirks
 from engiopt_flow.physics.equations import heat
+from engiopt_flow.physics.solvers.jobs import run as run_jobs
 
 
 def golden(pattern):
@@ -78,7 +79,7 @@ def test_the_correct_gradient_matches_finite_differences():
     plate = heat.Plate(13, 0.4)
     density, direction = np.random.default_rng(0).uniform(0.1, 0.9, (2, 13, 13))
     jobs = (plate.analyse(density + step * direction) for step in (0, 1e-6, -1e-6))
-    (_, gradient), (above, _), (below, _) = plate.solver.run(jobs)
+    (_, gradient), (above, _), (below, _) = run_jobs(jobs)
     assert (gradient * direction).sum() == pytest.approx((above - below) / 2e-6, rel=1e-7, abs=0)
 
 
@@ -88,7 +89,7 @@ def test_a_solid_plate_converges_to_the_series_solution_at_second_order():
     errors = []
     for nodes in (22, 44):  # even, so that no node lies in the strip of length 0
         plate = heat.Plate(nodes, 0.0)
-        [(objective, _)] = plate.solver.run([plate.analyse(np.ones(plate.mass.shape))])
+        [(objective, _)] = run_jobs([plate.analyse(np.ones(plate.mass.shape))])
         errors.append(abs(objective - exact) * (len(plate.mass) - 1) ** 2)
     assert errors[0] == pytest.approx(errors[1], rel=0.02, abs=0)
 

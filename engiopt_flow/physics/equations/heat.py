@@ -13,7 +13,8 @@ from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.physics.optimizers.converge import converge
 from engiopt_flow.physics.optimizers.optimality import weighted_sum
-from engiopt_flow.physics.solvers.direct import GridSolver, Job
+from engiopt_flow.physics.solvers.direct import DirectSolver
+from engiopt_flow.physics.solvers.jobs import Job, System
 from engiopt_flow.system.arrays import Array
 
 SOURCE = 1e-2
@@ -104,7 +105,7 @@ class Plate:
         self._is_edge[0, -1] = self._is_edge[1, :, -1] = False
         ends = np.stack([index + nodes, index + 1])[self._is_edge]
         cells = np.argwhere(self._is_edge)[:, 1:]
-        self.solver = GridSolver(
+        self.solver = DirectSolver(
             np.column_stack([index[tuple(cells.T)], ends]),
             np.array([[1.0, -1.0], [-1.0, 1.0]]),
             np.minimum(cells, nodes - 2),
@@ -118,7 +119,8 @@ class Plate:
     def analyse(self, density: Array, rule: Array = DEGREE_THREE) -> Job[tuple[float, Array]]:
         """The objective and its gradient, which is exact under the default `rule`."""
         heat = SOURCE * self.mass
-        flat = yield _conductances(density, DEGREE_THREE)[self._is_edge], heat.ravel()
+        conductances = _conductances(density, DEGREE_THREE)[self._is_edge]
+        flat = yield System(self.solver, conductances, heat.ravel())
         temperature = flat.reshape(density.shape)
         penalty, gradient = _gradient(density, temperature, rule)
         return weighted_sum(heat, temperature) + penalty, gradient

@@ -6,7 +6,7 @@ import numpy as np
 
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.optimizers.optimality import OptimalityCriteria
-from engiopt_flow.physics.solvers.direct import Job
+from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError
 from engiopt_flow.system.arrays import Array
 
 FEASIBLE_EXCESS = 1e-4
@@ -24,6 +24,7 @@ def converge(
     move: float,
     max_iter: int,
     tolerance: float,
+    lowest: float = 0.0,
 ) -> Job[Trajectory]:
     """Run optimality criteria. `analyse` gives the objective, the benefits and the design."""
 
@@ -31,26 +32,33 @@ def converge(
         return volume_of(candidate) > volume
 
     precision = FEASIBLE_EXCESS / 10
-    rule = OptimalityCriteria(move, precision)
+    rule = OptimalityCriteria(move, precision, lowest)
     if too_heavy(variables):
         # With equal benefits the update is a plain rescaling, which makes the start feasible.
-        variables = OptimalityCriteria(1.0, precision).update(
+        variables = OptimalityCriteria(1.0, precision, lowest).update(
             variables, np.ones_like(variables), too_heavy
         )
-    objectives, volumes, records = [], [], []
+    objectives: list[float] = []
+    volumes, records = [], []
     best, best_design = np.inf, variables
-    failure: str | None = f"The objective had not settled after {max_iter} solver calls"
+    failure: str | None = (
+        f"The objective had not settled after {max_iter} solver calls. Raise --max-iter"
+    )
     for _ in range(max_iter):
-        objective, benefit, design = yield from analyse(variables)
+        try:
+            objective, benefit, design = yield from analyse(variables)
+        except NotConvergedError as error:
+            failure = f"After {len(objectives)} calls, {error}. Allow more material"
+            break
         objectives.append(objective)
         volumes.append(volume_of(variables))
         if objective < best and volumes[-1] <= volume * (1 + FEASIBLE_EXCESS):
             best, best_design = objective, design
         records.append(best)
         recent = objectives[-WINDOW - 1 :]
-        flat = max(recent) - min(recent) <= WINDOW * tolerance * best
+        flat = max(recent) - min(recent) <= WINDOW * tolerance * abs(best)
         # An iteration that only oscillates never turns flat, so a stale record also ends it.
-        stale = len(records) > 5 * WINDOW and records[-5 * WINDOW] <= best * (1 + tolerance)
+        stale = len(records) > 5 * WINDOW and records[-5 * WINDOW] <= best + tolerance * abs(best)
         if len(recent) > WINDOW and (flat or stale):
             failure = None
             break

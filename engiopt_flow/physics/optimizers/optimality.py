@@ -13,12 +13,12 @@ _EPSILON = float(np.finfo(float).eps)
 
 
 @kernel()
-def _clamp(design: Array, wanted: Array, scale: float, move: float) -> Array:
+def _clamp(design: Array, wanted: Array, scale: float, move: float, lowest: float) -> Array:
     result = np.empty_like(design)
     current, target, flat = design.ravel(), wanted.ravel(), result.ravel()
     for index in range(len(flat)):
         value = min(target[index] * scale, current[index] + move, 1.0)
-        value = max(value, current[index] - move)
+        value = max(value, current[index] - move, lowest)
         flat[index] = value if value > _VANISHED else 0.0
     return result
 
@@ -36,8 +36,8 @@ def weighted_sum(weights: Array, design: Array) -> float:
 class OptimalityCriteria:
     """Scales each density by the root of its benefit over a multiplier found by bisection."""
 
-    def __init__(self, move: float, tolerance: float) -> None:
-        self._move, self._tolerance = move, tolerance
+    def __init__(self, move: float, tolerance: float, lowest: float = 0.0) -> None:
+        self._move, self._tolerance, self._lowest = move, tolerance, lowest
         self._multiplier = 0.0
 
     def update(self, design: Array, benefit: Array, too_heavy: Callable[[Array], bool]) -> Array:
@@ -46,7 +46,7 @@ class OptimalityCriteria:
         known_low, known_high = 0.0, np.inf
 
         def at(multiplier: float) -> Array:
-            return _clamp(design, wanted, multiplier**-0.5, self._move)
+            return _clamp(design, wanted, multiplier**-0.5, self._move, self._lowest)
 
         def too_low(multiplier: float) -> bool:
             # Volume falls as the multiplier rises, so earlier answers settle most questions.
