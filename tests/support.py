@@ -86,3 +86,34 @@ def user_columns(rows=30):
         "overhang_constraint": np.zeros(rows, int),
         "split": np.array(["train"] * (rows - 10) + ["val"] * 5 + ["test"] * 5),
     }
+
+
+def loaded(force, place, size):
+    """A force like the given one, but only at `place`."""
+    other = np.zeros_like(force)
+    other[place] = size
+    return other
+
+
+def cantilever(shape, held=lambda held: held, force=lambda force: force, regions=None):
+    """Clamped at x = 0, with a unit load at the other end. `held` and `force` change those."""
+    from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
+
+    nodes = np.zeros((*np.add(shape, 1), len(shape)))
+
+    class Cantilever(StructuralTask):
+        default_spec = ef.Spec("cantilever", shape, (VOLFRAC, RMIN), volume="volfrac")
+
+        def held(self):
+            return held(loaded(nodes, np.s_[:, 0], 1) > 0)
+
+        def force(self, row):
+            return force(loaded(nodes, (shape[0] // 2, -1, *[0] * (len(shape) - 2), -1), -1))
+
+        def regions(self, row):
+            return regions
+
+        def recipe(self):
+            return ef.Recipe({"volfrac": [0.3, 0.4, 0.5]}, {"train": [0], "val": [1], "test": [2]})
+
+    return Cantilever(workers=1)

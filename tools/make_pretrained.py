@@ -1,6 +1,7 @@
 """Remakes a model that ships in the package, with its card.
 
     python tools/make_pretrained.py beams2d
+    python tools/make_pretrained.py beams3d
     python tools/make_pretrained.py heatconduction2d
 
 It trains on the whole training split and selects on validation pairs. The card's scores are those
@@ -36,6 +37,7 @@ SETTINGS: dict[str, dict[str, Any]] = {
         "train_precision": "bfloat16",
         "steps": 8,
     },
+    "beams3d": {"train_rows": None, "steps": 8},
     "heatconduction2d": {
         "noise_scale": 4.0,
         "epochs": 1500,

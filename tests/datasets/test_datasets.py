@@ -1,4 +1,5 @@
 import json
+import re
 import subprocess
 from pathlib import Path
 
@@ -114,6 +115,9 @@ def test_unsplit_designs_get_disjoint_splits(task):
         (lambda c: c.pop("optimal_design"), "missing the columns: optimal_design"),
         (lambda c: c.update(optimal_design=c["optimal_design"].swapaxes(1, 2)), "transposed"),
         (lambda c: c.update(optimal_design=c["optimal_design"][:, :5]), "--shape 5x20"),
+        (lambda c: c.update(optimal_design=np.moveaxis(c["optimal_design"], 0, -1)), "moveaxis"),
+        (lambda c: c.update(optimal_design=c["optimal_design"].T) or c.pop("split"), "moveaxis"),
+        (lambda c: c.update(VolFrac=c["volfrac"]), "are one column"),
         (lambda c: c["optimal_design"].put(7, np.nan), "NaN"),
         (lambda c: c["volfrac"].put(3, 30), "volfrac must be"),
         (lambda c: c["split"].put(range(20, 25), "train"), "no val rows"),
@@ -182,7 +186,7 @@ def test_hugging_face_arrays_are_read_in_their_selected_order():
         read_hugging_face(datasets.Dataset.from_dict({"design": [[1, 2], [3]]}), ["design"])
 
 
-def test_the_hub_is_read_through_engibenchs_loader_once(task, monkeypatch):
+def test_offline_the_copy_in_engibenchs_cache_is_read_once(task, monkeypatch):
     asked = []
     published = hugging_face(user_columns())
     monkeypatch.setattr("engibench.core.load_dataset", lambda name: asked.append(name) or published)
@@ -207,3 +211,43 @@ def test_a_truncated_import_is_named_and_importing_again_repairs_it(engiopt, emp
     status, _, errors = engiopt(*showing)
     assert (status, "Repeat its `engiopt data import`" in errors) == (1, True)
     assert engiopt(*importing)[1] == engiopt(*showing)[1] == whole
+
+
+def by_columns(designs):
+    return np.array([design.ravel("F").reshape(design.shape) for design in designs])
+
+
+@pytest.mark.parametrize(
+    ("problem", "shape", "conditions"),
+    [
+        ("beams2d", (20, 40), {"volfrac": (0.2, 0.4), "rmin": (1.5, 2), "forcedist": (0, 1)}),
+        ("beams2d", (20, 40), {"volfrac": (0.25, 0.25), "rmin": (1.5, 1.5), "forcedist": (0, 1)}),
+        (
+            "beams3d",
+            (8, 10, 6),
+            {"volfrac": (0.2, 0.2), "forcedist_x": (0, 1), "forcedist_y": (0, 1)},
+        ),
+    ],
+)
+def test_scrambled_and_shuffled_designs_are_named_with_a_remedy_that_works(
+    problem, shape, conditions
+):
+    task, rng = ef.load_task(problem, shape, workers=1), np.random.default_rng(0)
+    columns = {**task.spec.parse({k: rng.uniform(*ends, 24) for k, ends in conditions.items()})}
+    right = np.array([run.design for run in task.refine(None, columns)]).clip(0, 1)
+
+    def refusal(designs):
+        np.savez("mine.npz", designs=designs, **columns)
+        with pytest.raises(ef.InputError) as caught:
+            open_dataset(task, "mine.npz")
+        return str(caught.value)
+
+    np.savez("right.npz", designs=right, **columns)
+    open_dataset(task, "right.npz")
+    for wrong in (by_columns(right), by_columns(right[..., ::-1]), right[..., ::-1]):
+        remedy = re.search("better as (.*). Save", refusal(wrong))[1]
+        assert np.array_equal(eval(remedy, {"designs": wrong}), right)
+    assert "shuffled" in refusal(rng.permutation(right))
+    assert "shuffled" in refusal(np.roll(right, 1, axis=0))
+    jumbled = rng.permutation(right.reshape(24, -1), axis=1).reshape(right.shape)
+    assert "scrambled" in refusal(jumbled)

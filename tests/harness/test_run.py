@@ -252,3 +252,25 @@ def test_the_engibench_back_end_gives_the_same_scores(smoke):
     native, theirs = (smoke("nearest", backend=backend) for backend in ("native", "engibench"))
     assert theirs.run_dir != native.run_dir
     assert theirs.metrics == pytest.approx(native.metrics, rel=1e-5)
+
+
+def test_yardsticks_are_computed_once_for_a_task_and_seed(smoke, empty_cache, monkeypatch):
+    from engiopt_flow.harness.scoring import Scorer
+
+    labels, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda *a, **k: labels.append(a[2]) or score(*a, **k))
+    first = smoke("nearest")
+    labels.clear()
+    second = smoke("uniform", out="elsewhere")
+    assert labels == ["Refining: uniform", "Refining: uniform + polish"]
+    assert second.rows["nearest+polish"] == first.rows["nearest+polish"]
+    assert smoke("uniform", max_iter=5).rows["cold"] != first.rows["cold"]
+    for file in empty_cache.glob("yardsticks/*/cases.npz"):
+        file.write_bytes(b"")
+    assert smoke("uniform").rows == second.rows
+
+
+def test_a_shape_may_be_text_and_the_shipped_model_loads_by_name(smoke):
+    assert smoke("nearest", shape="10x20") == smoke("nearest")
+    starts = ef.load_generator("pretrained").sample({"volfrac": [0.2, 0.35]})
+    assert starts.mean(axis=(1, 2)) == pytest.approx([0.2, 0.35], abs=0.01)

@@ -80,3 +80,13 @@ def test_the_overhang_adjoint_matches_finite_differences():
     )
     [gradient] = print_layers_adjoint(design, weights[None])
     assert (gradient * direction).sum() == pytest.approx((above - below) / 2e-7, rel=1e-6)
+
+
+@pytest.mark.parametrize(
+    ("shape", "radius"), [((9, 30), 2.5), ((30, 41), 17.3), ((5, 9, 7), 2.2), ((12, 9, 14), 6.5)]
+)
+def test_narrow_and_wide_filters_are_the_weighted_mean(shape, radius):
+    design, cells = np.random.default_rng(0).random(shape), np.argwhere(np.ones(shape))
+    weights = (radius - np.linalg.norm(cells[:, None] - cells, axis=2)).clip(0)
+    expected = weights @ design.ravel() / weights.sum(axis=1)
+    np.testing.assert_allclose(ConeFilter(shape, radius)(design).ravel(), expected)

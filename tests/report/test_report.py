@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from scipy import stats
-from support import SHAPE, TINY_FLAGS, user_columns
+from support import MEAN_PLUGIN, SHAPE, TINY_FLAGS, user_columns
 
 import engiopt_flow as ef
 from engiopt_flow.report import statistics
@@ -119,13 +119,6 @@ def test_a_name_holds_what_differs_and_the_remarks_hold_the_rest(smoke, engiopt)
     row = table("table1-optimization")[0]
     assert (row["start"], row["remarks"].partition(";")[0]) == ("cfm (width=16)", "epochs=3")
     assert "$^{1}$epochs=3" in Path("report/tables/table1-optimization.tex").read_text()
-    if shutil.which("pdflatex"):
-        inputs = "".join(rf"\input{{{file.as_posix()}}}" for file in Path().rglob("*.tex"))
-        Path("paper.tex").write_text(
-            rf"\documentclass{{article}}\usepackage{{booktabs,adjustbox}}"
-            rf"\begin{{document}}{inputs}\end{{document}}"
-        )
-        subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, timeout=120)
 
 
 @pytest.mark.parametrize("seeds", [3, 10])
@@ -149,3 +142,70 @@ def test_published_figures_give_the_papers_stated_ratios():
         for name in ("diffusion", "cfm")
     ]
     assert (round(ratio, 1), round(heat[0] / heat[1], 2)) == (65.8, 6.54)
+
+
+@pytest.mark.skipif(not shutil.which("pdflatex"), reason="needs TeX")
+def test_the_latex_compiles_whatever_the_names(smoke, engiopt):
+    names = [
+        "σ ≥ 0.5 Ω",
+        "a_long_name_that_wraps *starred* [b]",
+        "Träger ą ő ß 中 🙂 \x07",
+        r"\bad{$%",
+    ]
+    for seed, name in enumerate(names):
+        file = smoke("nearest", seed=seed).run_dir / "run.json"
+        record = json.loads(file.read_text())
+        record["settings"]["generator"] = name
+        file.write_text(json.dumps(record))
+    assert engiopt("report", "runs")[0] == 0
+    inputs = "".join(rf"\input{{{file.as_posix()}}}" for file in Path().rglob("*.tex"))
+    Path("paper.tex").write_text(
+        rf"\documentclass{{article}}\usepackage{{booktabs,adjustbox}}"
+        rf"\begin{{document}}{inputs}\end{{document}}"
+    )
+    subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, timeout=120)
+
+
+def test_latex_keeps_what_a_name_says():
+    from engiopt_flow.report.latex import latex_text
+
+    assert latex_text("*σ ≥ é 中") == r"{*}$\sigma$ $\geq$ \'{e} {[}U+4E2D{]}"
+
+
+@pytest.mark.parametrize(("split", "word"), [("val", "validation"), ("test", "test")])
+def test_every_table_names_its_split(smoke, engiopt, monkeypatch, split, word):
+    monkeypatch.setitem(published._GRIDS, "beams2d", list(SHAPE))
+    smoke(split=split)
+    assert engiopt("report", "runs")[0] == 0
+    files = list(Path("report/tables").iterdir())
+    assert len(files) == 12
+    for file in files:
+        assert re.search(rf",{word}\n|\| {word} \||on {word} pairs", file.read_text("utf-8"))
+        assert split == "test" or "published" not in file.read_text("utf-8")
+
+
+def test_versions_are_numbered_by_time_and_a_copy_counts_once(smoke):
+    made = []
+    for scale in (0.9, 0.5, 0.7, 0.6):
+        Path("mine.py").write_text(MEAN_PLUGIN.replace("axis=0)", f"axis=0) * {scale}"))
+        made.append(smoke("./mine.py:Mean").metrics["cog"])
+    shutil.copytree("runs/beams2d", "runs/backup")
+    [section], _ = collect(Path("runs"))
+    names = ["Mean", *(f"Mean [version {number}]" for number in (2, 3, 4))]
+    assert [(s.label, s.values("cog").item()) for s in section.models()] == list(
+        zip(names, made, strict=True)
+    )
+
+
+def test_the_papers_row_is_the_one_for_the_same_solver(smoke, engiopt, monkeypatch):
+    monkeypatch.setitem(published._GRIDS, "beams2d", list(SHAPE))
+    folder = smoke().run_dir
+
+    def papers_row(*flags):
+        return re.findall(
+            r"\(published\) +(\S+)", engiopt("evaluate", folder, "--workers", 1, *flags)[1]
+        )
+
+    assert papers_row() == ["1.17"]
+    assert papers_row("--solver", "midpoint", "--steps", 8) == ["1.15"]
+    assert papers_row("--solver", "rk4") == papers_row("--split", "val") == []
