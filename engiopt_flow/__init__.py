@@ -23,7 +23,7 @@ if TYPE_CHECKING:
     from engiopt_flow.core.task import Recipe as Recipe
     from engiopt_flow.core.task import Task as Task
     from engiopt_flow.core.trajectory import Trajectory as Trajectory
-    from engiopt_flow.designer.design import design as design
+    from engiopt_flow.designer.api import design as design
     from engiopt_flow.harness.contract import check_generator as check_generator
     from engiopt_flow.harness.load import load_generator as load_generator
     from engiopt_flow.harness.run import evaluate as evaluate
@@ -34,7 +34,7 @@ if TYPE_CHECKING:
     from engiopt_flow.system.errors import InputError as InputError
 
 _HOMES = {
-    "designer.design": ["design"],
+    "designer.api": ["design"],
     "system.errors": ["EngioptError", "InputError"],
     "core.generator": ["Generator", "Trainable"],
     "harness.contract": ["check_generator"],

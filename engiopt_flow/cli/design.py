@@ -14,7 +14,9 @@ from engiopt_flow.core.spec import Spec, shape_text
 from engiopt_flow.designer.design import Designer, Search
 from engiopt_flow.designer.export import Geometry
 from engiopt_flow.designer.table import read_table
+from engiopt_flow.parts.task import PartTask
 from engiopt_flow.plugins import registry
+from engiopt_flow.plugins.choice import choose_recorded
 from engiopt_flow.results.folder import Record
 from engiopt_flow.results.picture import short_names
 from engiopt_flow.results.rows import number
@@ -31,14 +33,17 @@ _WHOLE = "The whole part is made for the load on both sides at once, and is far 
 class DesignFlags:
     """Get an optimized design for given conditions, or a folder of them for a CSV."""
 
-    problem: str = "beams2d"
-    """A problem from `engiopt list`, or ./file.py:Class. Its conditions become flags."""
+    problem: str | None = None
+    """A part's FILE.toml, a name from `engiopt list`, or ./file.py:Class. Its conditions become
+    flags. None takes the problem of --model, or else beams2d."""
     out: tuple[Path, ...] = ()
-    """Files ending in .npy, .png, .svg or .stl. With --conditions, one folder."""
+    """Files ending in .npy, .png, .svg, .stl, .vtk or .vtu. With --conditions, one folder."""
+    preview: Path | None = None
+    """Draw a part's supports, loads and regions into this PNG, and solve nothing."""
     conditions: Path | None = None
     """A CSV with a column for each condition, and optionally one called name."""
     format: tuple[str, ...] = ()
-    """With --conditions, the files for each case: npy (the default), png, svg, stl."""
+    """With --conditions, the types of file for each case. The default is npy."""
     shape: str | None = None
     """Such as 100x200, or 32x32x32. None takes the model's grid. rmin counts its elements."""
     workers: int | None = None
@@ -62,70 +67,116 @@ def _condition_flags(spec: Spec) -> Any:
     return dataclasses.make_dataclass("Conditions", fields, frozen=True)()
 
 
+def _problem(arguments: Sequence[str]) -> Any:
+    """The one that is named, or else the model's."""
+    early = flags.peek(arguments, problem=None, model=Search.model)
+    if early.problem is None and early.model not in ("pretrained", "coarse"):
+        from engiopt_flow.harness.load import find_run
+
+        if folder := find_run(early.model):
+            return choose_recorded("problem", storage.read_json(folder.record_file)).reference
+    return early.problem or "beams2d"
+
+
 def main(arguments: Sequence[str]) -> None:
     with working():
-        kind = registry.task_class(flags.peek(arguments, problem=DesignFlags.problem).problem)
+        kind = registry.task_class(problem := _problem(arguments))
     groups = {"case": _condition_flags(kind.default_spec), "problem": kind.Options()}
-    parsed = flags.parse(
-        "design", arguments, DesignFlags, **groups, search=Search(), geometry=Geometry()
-    )
+    groups |= {"search": Search(), "geometry": Geometry()}
+    parsed = flags.parse("design", arguments, DesignFlags, **groups)
     own: DesignFlags = parsed.main
+    case = flags.given(parsed, arguments, "case", aliases=kind.default_spec.spellings)
     with working():
-        from engiopt_flow.designer.batch import Batch
-        from engiopt_flow.designer.output import write_one
+        from engiopt_flow.designer import output
 
+        geometry = output.geometry_for(kind, flags.given(parsed, arguments, "geometry"))
         options = flags.given(parsed, arguments, "problem")
-        designer = Designer(own.problem, own.shape, parsed.search, own.workers, **options)
-        spec = designer.task.spec
-        if own.conditions is None:
-            if own.format:
-                raise InputError("--format is for --conditions. Here the ending of --out decides.")
-            row = spec.parse(vars(parsed.case))
-            results = [write_one(designer, row, own.out, parsed.geometry, own.overwrite)]
+        designer = Designer(problem, own.shape, parsed.search, own.workers, **options)
+        task, spec, results = designer.task, designer.task.spec, []
+        if own.preview is not None:
+            if own.out or own.conditions:
+                raise InputError("--preview solves nothing. Remove it, or --out and --conditions.")
+            output.write_preview(task, spec.parse(case), own.preview, own.overwrite)
+        elif own.conditions is not None:
+            results = _design_table(designer, own, case, geometry)
+        elif own.format:
+            raise InputError("--format is for --conditions. Here the ending of --out decides.")
         else:
-            if len(own.out) != 1:
-                raise InputError("--conditions needs one folder to write to: add --out FOLDER.")
-            named = {spec.spellings[n].name for n in flags.typed(arguments) & spec.spellings.keys()}
-            table = read_table(own.conditions, spec, named)
-            for name in named & table.columns.keys():
-                raise InputError(f"{name} is both a flag and a column. Remove one.")
-            if table.ignored:
-                progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
-            conditions = spec.parse(vars(parsed.case) | table.columns)
-            kinds = [kind.lower().lstrip(".") for kind in own.format] or ["npy"]
-            batch = Batch(designer, own.out[0], kinds, parsed.geometry, own.overwrite)
-            results = batch.run(conditions, table.names)
+            results = [
+                output.write_one(designer, spec.parse(case), own.out, geometry, own.overwrite)[1]
+            ]
+    files = [file for result in results for file in result["files"]]
     if own.json:
         print(storage.to_json(results))
+    elif own.preview is not None:
+        print(f"Wrote {own.preview}")
     else:
-        print(f"{spec.name}, {shape_text(spec.shape)}")
+        print(
+            f"{spec.name}, {shape_text(task.part.counts if isinstance(task, PartTask) else spec.shape)}"
+        )
         _print(results, spec)
-        files = [file for result in results for file in result["files"]]
-        if designer.task.aids.half and files:
-            print(_WHOLE if parsed.geometry.mirror else _HALF)
+        if task.aids.half and files:
+            print(_WHOLE if geometry.mirror else _HALF)
         if own.conditions is not None:
             print(f"Wrote {len(files)} files and their table: {own.out[0] / 'results.csv'}")
         elif files or not own.out:
             print(f"Wrote {', '.join(files)}" if files else "Add --out FILE to save it.")
-    _fail_on_unusable_solids(results, own.conditions is not None)
+    if own.conditions is not None:
+        _fail_on_unusable_solids(results)
+    elif results:
+        output.refuse_withheld(results[0], own.out)
+        if fault := results[0].get("solid", {}).get("fault"):
+            raise EngioptError(fault)
 
 
-def _fail_on_unusable_solids(results: list[Record], is_table: bool) -> None:
+def _design_table(
+    designer: Designer, own: DesignFlags, case: dict[str, Any], geometry: Geometry
+) -> list[Record]:
+    from engiopt_flow.designer.batch import Batch
+
+    spec = designer.task.spec
+    if len(own.out) != 1 or own.conditions is None:
+        raise InputError("--conditions needs one folder to write to: add --out FOLDER.")
+    if not spec.names:
+        raise InputError(f"{spec.name} has nothing to vary. Add [parameters] to its file.")
+    table = read_table(own.conditions, spec, case)
+    for name in case.keys() & table.columns.keys():
+        raise InputError(f"{name} is both a flag and a column. Remove one.")
+    if table.ignored:
+        progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
+    kinds = [kind.lower().lstrip(".") for kind in own.format] or ["npy"]
+    batch = Batch(designer, own.out[0], kinds, geometry, own.overwrite)
+    return batch.run(spec.parse(case | table.columns), table.names)
+
+
+def _fail_on_unusable_solids(results: list[Record]) -> None:
     found = [(n, r, r.get("solid", {}).get("fault")) for n, r in enumerate(results, 1)]
-    faults = [(f"{n} {_short(r.get('name', ''))}".strip(), fault) for n, r, fault in found if fault]
-    if faults and not is_table:
-        raise EngioptError(f"No SVG or STL was written. {faults[0][1]}")
+    faults = [(f"{n} {_short(r['name'])}".strip(), fault) for n, r, fault in found if fault]
     if faults:
         listing = "".join(f"\n  Case {case}: {fault}" for case, fault in faults[:_SHOWN_CASES])
         raise EngioptError(
-            f"{len(faults)} of {len(results)} cases got no SVG or STL. The others are written, and "
-            f"results.csv lists each fault.{listing}"
+            f"{len(faults)} of {len(results)} cases have no usable solid, and got no SVG or STL. "
+            f"The others are written, and results.csv lists each fault.{listing}"
         )
 
 
 def _short(name: str) -> str:
     name = " ".join(name.split())
     return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
+
+
+def _print_checks(results: list[Record]) -> None:
+    """What the solid of each part does under each load case."""
+    rows = []
+    for count, result in enumerate(results, 1):
+        label, mass = _short(result.get("name") or str(count)), result["solid"]["mass"]
+        for case, found in result["solid"]["cases"].items():
+            cells = [*map(number, found.values()), "" if mass is None else number(mass)]
+            rows.append([*[label] * (len(results) > 1), _short(case), *cells])
+    header = ["load case", "compliance\nN mm", "deflection\nmm", "peak stress\nMPa", "mass\ng"]
+    print()
+    print_table([*["part"] * (len(results) > 1), *header], rows, left=1 + (len(results) > 1))
+    print("A peak at a small load or support, or in a sharp corner, grows as the grid gets finer.")
 
 
 def _print(results: list[Record], spec: Spec) -> None:
@@ -147,11 +198,13 @@ def _print(results: list[Record], spec: Spec) -> None:
         row += [str(result["iterations"]), number(result["seconds"])]
         if solid := result.get("solid"):
             row += [f"{solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
-            row.append(f"{solid['thinnest_member_mm']:.3g} mm")
+            row.append(f"{solid['thinnest_member']:.3g} mm")
         rows.append(row[: len(header)])
     print_table(header, rows, left=int(named))
     if len(results) > _SHOWN_CASES:
         print(f"... and {len(results) - _SHOWN_CASES} more.")
+    if "cases" in results[0].get("solid", {}):
+        _print_checks(results[:_SHOWN_CASES])
     if "cold" in results[0]:
         calls, seconds = (sum(r[key] for r in results) for key in ("iterations", "seconds"))
         cold = {key: sum(r["cold"][key] for r in results) for key in results[0]["cold"]}

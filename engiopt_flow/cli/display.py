@@ -13,7 +13,7 @@ from rich.table import Table
 
 from engiopt_flow.system import progress
 
-_LOG_EVERY_SECONDS = 20
+_LOG_EVERY_SECONDS = 10
 
 
 def _console(stderr: bool = False) -> Console:
@@ -46,7 +46,13 @@ def _bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
                 console.print(bars.make_tasks_table(bars.tasks))
                 logged_at = time.monotonic()
 
-        yield advance
+        def describe(text: str) -> None:
+            # With several cases side by side, no one case's detail is the bar's.
+            bars.update(task, description=f"{label}, {text}" if total == 1 else label)
+            advance(0)
+
+        with progress.details_to(describe):
+            yield advance
 
 
 class _Notices(logging.Handler):

@@ -37,9 +37,12 @@ def typed(arguments: Sequence[str]) -> set[str]:
     return {a[2:].partition("=")[0].replace("-", "_") for a in arguments if a.startswith("--")}
 
 
-def given(parsed: Any, arguments: Sequence[str], *groups: str) -> dict[str, Any]:
-    """The settings of the groups that the command line names."""
+def given(
+    parsed: Any, arguments: Sequence[str], *groups: str, aliases: Any = None
+) -> dict[str, Any]:
+    """The settings of the groups that the command line names. `aliases` are a spec's spellings."""
     names = typed(arguments)
+    names |= {aliases[name].name for name in names if name in (aliases or ())}
     return {
         name: value
         for group in groups

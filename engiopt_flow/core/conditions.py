@@ -116,13 +116,14 @@ class Conditions:
     A scalar's column is (rows,), and a field's is (rows, *its shape).
     """
 
-    def __init__(self, columns: Mapping[str, ArrayLike], checked: object = None):
+    def __init__(self, columns: Mapping[str, ArrayLike], checked: object = None, rows: int = 1):
         self._columns = {name: frozen(column) for name, column in columns.items()}
+        self._rows = next(map(len, self._columns.values()), rows)  # a part may have no condition
         self.checked = checked
         """What `Spec.parse` held these columns to, so that it does so only once."""
 
     def __len__(self) -> int:
-        return len(next(iter(self._columns.values())))
+        return self._rows
 
     def __getitem__(self, name: str) -> Array:
         return self._columns[name]
@@ -153,11 +154,15 @@ class Conditions:
     def rows(self) -> list[dict[str, Any]]:
         """One plain mapping for each row."""
         columns = [c.tolist() if c.ndim == 1 else c for c in self._columns.values()]
-        return [dict(zip(self, row, strict=True)) for row in zip(*columns, strict=True)]
+        return [
+            dict(zip(self, row, strict=True))
+            for _, *row in zip(range(len(self)), *columns, strict=True)
+        ]
 
     def take(self, index: Any) -> "Conditions":
         """A copy of the rows at a slice or an array of positions."""
-        return Conditions({name: self[name][index] for name in self}, self.checked)
+        rows = len(np.arange(len(self))[index])
+        return Conditions({name: self[name][index] for name in self}, self.checked, rows)
 
     def ranges(self) -> dict[str, list[float]]:
         """The lowest and highest value of each scalar."""

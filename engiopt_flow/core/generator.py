@@ -121,9 +121,8 @@ def start_bounds(spec: Spec) -> tuple[float, float]:
 
 def uniform_designs(spec: Spec, conditions: Conditions) -> Array:
     """The material spread evenly, or the middle of the bounds where no volume is set."""
-    levels = (
-        conditions[spec.volume] if spec.volume else np.full(len(conditions), np.mean(spec.bounds))
-    )
+    volumes = spec.target_volumes(conditions)
+    levels = np.full(len(conditions), np.mean(spec.bounds)) if volumes is None else volumes
     return np.multiply.outer(levels, np.ones(spec.shape))
 
 

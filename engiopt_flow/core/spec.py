@@ -28,6 +28,8 @@ class Spec:
     fields: tuple[Field, ...] = ()
     symmetries: tuple[Mirror | Swap, ...] = ()
     """Applied in this order, so mirrors come before swaps."""
+    fixed_volume: float | None = None
+    """The limit on the mean density, where it is no condition."""
 
     def __post_init__(self) -> None:
         if self.fields and self.symmetries:
@@ -44,6 +46,12 @@ class Spec:
     def spellings(self) -> dict[str, Condition]:
         """Each condition, under its name and its aliases."""
         return {name: item for item in self.conditions for name in (item.name, *item.aliases)}
+
+    def target_volumes(self, conditions: Conditions) -> Array | None:
+        """Each row's limit on the mean density, if the problem has one."""
+        if self.volume is not None:
+            return conditions[self.volume]
+        return None if self.fixed_volume is None else np.full(len(conditions), self.fixed_volume)
 
     def condition(self, name: str) -> Condition:
         if name not in self.spellings:
@@ -83,12 +91,13 @@ class Spec:
         if len(set(lengths.values())) > 1:
             found = ", ".join(f"{name} has {length}" for name, length in lengths.items())
             raise InputError(f"Every case needs one value of each, but {found}.")
-        count = next(iter(lengths.values()), 1)
+        count = next(iter(lengths.values()), len(columns) if isinstance(columns, Conditions) else 1)
         defaults = {item.name: item.default for item in self.conditions}
         values = defaults | {field.name: field.default for field in self.fields} | given
         return Conditions(
             {name: np.broadcast_to(values[name], (count, *shapes[name])) for name in shapes},
             checked,
+            count,
         )
 
     def check_designs(self, designs: Any, source: str = "The designs") -> Array:

@@ -44,8 +44,8 @@ class Attachments:
 
     loaded_nodes: Array | None
     """A mask of nodes, each of which must touch the shape. None where the load is everywhere."""
-    anchors: tuple[Array, ...]
-    """Masks of a design's shape. A piece that carries a load must touch each of them."""
+    held_nodes: Array
+    """Every piece must touch one of these."""
 
 
 @dataclass(frozen=True)
@@ -54,8 +54,12 @@ class DesignAids:
 
     exact: Callable[[Array, Conditions], list[float]] | None = None
     """The objective that `optimize` minimizes, where the benchmark's `simulate` has quirks."""
-    sharper: Callable[[Row], Row] | None = None
-    """The same case with a narrower filter."""
+    sharpen: Callable[[Array, Row], Array] | None = None
+    """Optimizes a design on to solid and void, with a grey edge of about one element."""
+    penalty: float = 1.0
+    """The power of the density that an element's stiffness follows."""
+    finer_is_fine: bool = False
+    """Whether a model's start still serves for a filter narrower than any that it saw."""
     overhang: str | None = None
     """The flag that asks for a shape that prints from its last row upward."""
     half: bool = False
@@ -95,7 +99,6 @@ class Task(ABC):
     """Names the cached dataset. With None, any edit of the task's source rebuilds it."""
     nodal: ClassVar[bool] = False
     """Whether densities sit on the grid's nodes and not in its elements."""
-    aids: DesignAids = DesignAids()
 
     def __init__(
         self,
@@ -122,11 +125,30 @@ class Task(ABC):
     def shape(self) -> tuple[int, ...]:
         return self.spec.shape
 
+    @property
+    def aids(self) -> DesignAids:
+        return DesignAids()
+
     def native(self) -> "Task":
         """The same task on this package's own physics."""
         native = copy.copy(self)
         native.backend, native._substitute = "native", None
         return native
+
+    @classmethod
+    def restored(cls, shape: Shape, backend: str, workers: int | None, **options: Any) -> "Task":
+        """The task on a grid that this package chose or recorded, and not the caller."""
+        return cls(shape, backend, workers, **options)
+
+    def coarser(self) -> "Task | None":
+        """The same task with half as many elements along each axis, if there is one."""
+        shape = tuple((size + 1) // 2 for size in self.shape)
+        if min(shape) < 3 or self.spec.fields:
+            return None
+        try:
+            return self.restored(shape, "native", self.workers, **settings.plain(self.options))
+        except InputError:
+            return None
 
     def simulate(self, designs: Any, conditions: Columns | Conditions | None = None) -> Array:
         """The objective of each of (n, *shape) designs."""
@@ -157,20 +179,22 @@ class Task(ABC):
         conditions: Columns | Conditions | None = None,
         max_iter: int = 300,
         tolerance: float = 1e-3,
+        label: str = "Optimizing",
     ) -> list[Trajectory]:
         """Optimize for use: the best feasible design met before the objective settles."""
         budget = _budget(max_iter)
-        return self._map("Optimizing", self.optimize_batch, starts, conditions, budget, tolerance)
+        return self._map(label, self.optimize_batch, starts, conditions, budget, tolerance)
 
     def polish(self, starts: Any, conditions: Columns | Conditions | None = None) -> Array:
         """Undo the optimizer's filter and meet the volume, with no simulator call."""
         starts, parsed = self.check(starts, conditions)
-        polished = np.empty(starts.shape)
+        polished, volumes = np.empty(starts.shape), self.spec.target_volumes(parsed)
         for case, row in enumerate(parsed.rows()):
             start = np.clip(self.unfilter(starts[case], row), *start_bounds(self.spec))
-            if self.spec.volume is not None:
-                volume = row[self.spec.volume]
-                start = meet_volume(start, volume, start_bounds(self.spec), self.regions(row))
+            if volumes is not None:
+                start = meet_volume(
+                    start, volumes[case], start_bounds(self.spec), self.regions(row)
+                )
             polished[case] = start
         return polished
 

@@ -11,7 +11,7 @@ import numpy as np
 from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.designer.design import Designer
 from engiopt_flow.designer.export import SOLID_FORMATS, Geometry
-from engiopt_flow.designer.output import check_formats, finish_all
+from engiopt_flow.designer.output import check_formats, finish_all, makes_solid
 from engiopt_flow.results.folder import Record, recover
 from engiopt_flow.results.rows import csv_text
 from engiopt_flow.system import progress, storage
@@ -36,6 +36,7 @@ class Batch:
 
     def run(self, conditions: Conditions, names: Sequence[str]) -> list[Record]:
         """Design the cases that are not finished, and write results.csv."""
+        self._designer.check(conditions)
         labels = [re.sub(r"[^\w.-]+", "_", name)[:40] or "case" for name in names]
         stems = [f"{number:04d}-{label}" for number, label in enumerate(labels, 1)]
         storage.make_folder(self._folder, "--out")
@@ -43,7 +44,7 @@ class Batch:
         with storage.exclusive(self._records, self._folder):
             storage.remove_partial_files(self._folder)
             settings = {**self._designer.settings(), **vars(self._geometry)}
-            scalars = Conditions(conditions.scalars()).rows()
+            scalars = Conditions(conditions.scalars(), rows=len(conditions)).rows()
             requests = [{**settings, "conditions": row} for row in scalars]
             due = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
             self._guard_table(stems)
@@ -73,7 +74,7 @@ class Batch:
     def _result(self, name: str, stem: str) -> Record:
         record = self._record(stem)
         result = {"name": name, **record["result"]}
-        if not set(self._kinds) & set(SOLID_FORMATS):
+        if not makes_solid(self._designer.task, self._kinds):
             result.pop("solid", None)
         return result | {"files": [file for file in self._files(stem) if file in record["files"]]}
 
@@ -166,6 +167,8 @@ def _results_table(results: Sequence[Record]) -> bytes:
         row["seconds"] = round(result["seconds"], 4)
         for group in ("solid", "cold"):
             row |= {f"{group}_{name}": value for name, value in result.get(group, {}).items()}
+        for case, found in row.pop("solid_cases", {}).items():
+            row |= {f"{case}_{name}": value for name, value in found.items()}
         rows.append(row | {"files": " ".join(result["files"]), "notes": " ".join(result["notes"])})
     headings = list(dict.fromkeys(name for row in rows for name in row))
     return csv_text(

@@ -9,17 +9,21 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow.core.conditions import ELEMENTS, Columns, Conditions
+from engiopt_flow.core.coarse import at_grid, coarse_starts
+from engiopt_flow.core.conditions import ELEMENTS, Conditions
 from engiopt_flow.core.generator import Model, uniform_designs
-from engiopt_flow.core.settings import plain, take
-from engiopt_flow.core.spec import Shape, Spec, shape_text
+from engiopt_flow.core.grids import resize
+from engiopt_flow.core.settings import plain
+from engiopt_flow.core.spec import Shape, shape_text
 from engiopt_flow.core.task import MAX_STEPS, Task
 from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.generators.shipped import has_shipped_model
+from engiopt_flow.parts.task import PartTask
 from engiopt_flow.plugins.identity import code_digest
 from engiopt_flow.plugins.origin import PACKAGE, top_level
-from engiopt_flow.plugins.registry import load_task, task_class
+from engiopt_flow.plugins.registry import task_class
 from engiopt_flow.system.arrays import Array, digest
-from engiopt_flow.system.errors import EngioptError, InputError, check_seed, require_within, unknown
+from engiopt_flow.system.errors import EngioptError, InputError, check_seed, require_within
 
 _COLD_COMPETED = "so the cold start was optimized too and the better one kept."
 MAX_CANDIDATES = 64
@@ -30,7 +34,7 @@ BATCH_ELEMENTS = 1_000_000
 @dataclass(frozen=True)
 class Search:
     model: str = "pretrained"
-    """pretrained, or the folder of a finished run."""
+    """pretrained, coarse, or a finished run's folder. Where no model ships, pretrained is coarse."""
     generator: str | None = None
     """The ./file.py:Class of that run, if it is someone else's."""
     candidates: int = 1
@@ -61,31 +65,14 @@ class Design:
     """The objective of `density` itself."""
     volume: float
     iterations: int
-    """Solver calls, over all candidates."""
+    """Solver calls, over all candidates. Those on coarser grids count by their share of elements."""
     seconds: float
     """Sampling, polishing and optimizing; for a batch, this case's share."""
     notes: tuple[str, ...] = ()
     cold: "Design | None" = None
     """With `compare`, the same problem from the cold start."""
-
-
-def resize(designs: Array, shape: tuple[int, ...], nodal: bool) -> Array:
-    """(n, *any) designs on another grid, by linear interpolation."""
-    if designs.shape[1:] == shape:
-        return designs
-    from scipy.ndimage import zoom
-
-    factors = np.divide(shape, designs.shape[1:])
-    return np.stack(
-        [zoom(d, factors, order=1, mode="nearest", grid_mode=not nodal) for d in designs]
-    )
-
-
-def at_grid(spec: Spec, conditions: Conditions, shape: Shape) -> Conditions:
-    """The same cases on another grid, where a length has another number of elements."""
-    scale = (math.prod(shape) / math.prod(spec.shape)) ** (1 / len(shape))
-    lengths = [item.name for item in spec.conditions if item.unit == ELEMENTS]
-    return Conditions({**conditions, **{name: conditions[name] * scale for name in lengths}})
+    solid: dict[str, Any] | None = None
+    """From `design`, for a part: what the check of its solid found, as the command's JSON has it."""
 
 
 class Designer:
@@ -93,18 +80,20 @@ class Designer:
 
     def __init__(
         self,
-        problem: str | type[Task],
+        problem: Any,
         shape: Shape | str | None,
         search: Search,
         workers: int | None,
         **options: Any,
     ) -> None:
-        self._problem, self._search = problem, search
-        if search.model != "pretrained":
-            shape = self._model.spec.shape if shape is None else shape
+        self._problem, self._search, self._is_warm = problem, search, False
+        kind = task_class(problem)
+        if search.model not in ("pretrained", "coarse") and self._model:
             options = {**self._model.problem_options, **options}
-        self.task = load_task(problem, shape, workers=workers, **options)
-        if self.task.spec.fields and self.task.shape != self._model.spec.shape:
+            if shape is None and not issubclass(kind, PartTask):
+                shape = self._model.spec.shape
+        self.task = kind(shape, "native", workers, **options)
+        if self.task.spec.fields and self._model and self.task.shape != self._model.spec.shape:
             raise InputError("A problem with fields stays on its model's grid. Remove --shape.")
 
     @property
@@ -113,68 +102,109 @@ class Designer:
         return max(1, min(cases, self.task.workers * self.task.batch_size // 2))
 
     @cached_property
-    def _model(self) -> Model:
+    def _model(self) -> Model | None:
+        """None for a start from coarser grids."""
+        model, generator = self._search.model, self._search.generator
+        if model == "coarse" or (model == "pretrained" and not has_shipped_model(self.task)):
+            return None
         from engiopt_flow.harness.load import load_generator, shipped_model
 
-        model, generator = self._search.model, self._search.generator
         if model == "pretrained":
             return shipped_model(self._problem)
         return load_generator(model, self._problem, generator=generator, device="cpu")
 
-    @cached_property
-    def _ready(self) -> tuple[Model, Conditions]:
-        """The model, and the extremes of its training conditions."""
-        model, task = self._model, self.task
-        extremes = Conditions(model.ranges or {})
-        # Loading kernels and planning the grid happen once, and are no part of a design's time.
-        with suppress(InputError):  # the defaults need not make a valid case
-            warm = task.spec.parse({})
-            task.optimize_batch(task.polish(uniform_designs(task.spec, warm), warm), warm, 2, 0.0)
-        return model, extremes
+    def check(self, conditions: Conditions) -> None:
+        """Refuse any case that cannot be set up, before one is solved."""
+        for row in conditions.rows():
+            self.task.regions(row)
 
     def settings(self) -> dict[str, Any]:
         """All that changes a design but its conditions."""
-        task, (model, trained) = self.task, self._ready
+        task, model = self.task, self._model
         settings = {"problem": task.name, "shape": list(task.shape), **vars(self._search)}
         del settings["generator"]
-        if top_level(type(task).__module__) != PACKAGE:
+        if isinstance(task, PartTask) or top_level(type(task).__module__) != PACKAGE:
             settings["task"] = code_digest(type(task))
-        # What the model proposes identifies it, wherever it is stored.
-        proposals = model.sample(trained.take([0, -1]), 0)
-        return settings | plain(task.options) | {"model": digest(proposals.round(2))}
+        if model is not None:  # what it proposes identifies it, wherever it is stored
+            settings["model"] = digest(model.sample(model.ranges or {}, 0).round(2))
+        return settings | plain(task.options)
+
+    def _warm_up(self, conditions: Conditions) -> None:
+        """Load the kernels and plan the grids, which is no part of a design's time."""
+        task: Task | None = self.task
+        while task is not None and not self._is_warm:
+            with suppress(InputError):
+                one = at_grid(self.task.spec, conditions.take([0]), task.shape)
+                task.optimize_batch(task.polish(uniform_designs(task.spec, one), one), one, 1, 0.0)
+            task = task.coarser() if len(task.shape) == 3 and self._model else None
+        self._is_warm = True
+
+    def _propose(self, model: Model, case: Conditions) -> tuple[Array, float, list[str]]:
+        """One case's starts, what they cost in solver calls, and any reason to doubt them."""
+        task, trained = self.task, Conditions(model.ranges or {})
+        asked = at_grid(task.spec, case, model.spec.shape)
+        # A model outside its range gives nonsense, so it is asked for the nearest case it knows.
+        known = Conditions({**asked, **{n: asked[n].clip(*trained[n]) for n in trained}})
+        repeated = np.zeros(self._search.candidates, int)
+        starts = model.sample(known.take(repeated), self._search.seed).astype(np.float64)
+        calls = 0.0
+        # In 3D, a call on a grid between the model's and this one costs an eighth.
+        if starts.ndim == 4 and (found := coarse_starts(task, case.take(repeated), starts)):
+            starts, calls = found[0], found[1].sum()
+        if task.aids.finer_is_fine:
+            lengths = [item.name for item in task.spec.conditions if item.unit == ELEMENTS]
+            asked = Conditions({**asked, **{n: np.maximum(asked[n], known[n]) for n in lengths}})
+        notes = _proportion_notes(task.shape, model.spec.shape) + _range_notes(asked, trained, case)
+        return (
+            task.polish(resize(starts, task.shape, task.nodal), case.take(repeated)),
+            calls,
+            notes,
+        )
 
     def design(self, conditions: Conditions) -> list[Design]:
         """One design for each row, which does not depend on the other rows."""
-        model, trained = self._ready
+        model, cases = self._model, list(range(len(conditions)))
+        self._warm_up(conditions)
         started = time.perf_counter()
-        task, count = self.task, self._search.candidates
-        asked = at_grid(task.spec, conditions, model.spec.shape)
-        # A model outside its range gives nonsense, so it is asked for the nearest case it knows.
-        known = Conditions({**asked, **{n: asked[n].clip(*trained[n]) for n in trained}})
-        starts, owners, notes = [], [], []
-        for case in range(len(conditions)):
-            repeated = np.full(count, case)
-            proposals = model.sample(known.take(repeated), self._search.seed).astype(np.float64)
-            proposals = resize(proposals, task.shape, task.nodal)
-            starts += list(task.polish(proposals, conditions.take(repeated)))
-            owners += [case] * count
-            outside = _range_notes(asked.take([case]), trained, conditions.take([case]))
-            notes.append([*_proportion_notes(task.shape, model.spec.shape), *outside])
-        results = self._optimize(np.stack(starts), conditions.take(owners), self._search.tolerance)
+        if model is not None:
+            proposals, spent, notes = zip(
+                *(self._propose(model, conditions.take([n])) for n in cases), strict=True
+            )
+            starts: Array | None = np.concatenate(proposals)
+            owners = [case for case in cases for _ in range(self._search.candidates)]
+        else:
+            starts, spent, owners, notes = (
+                *self._coarse(conditions),
+                list(cases),
+                ([],) * len(cases),
+            )
+        results = self._optimize(starts, conditions.take(owners), self._search.tolerance)
         # Outside its range the model's start may be a poor one, so the cold start competes.
-        doubted = [case for case, found in enumerate(notes) if found]
-        if doubted:
+        if doubted := [case for case in cases if notes[case]]:
             results += self._optimize(None, conditions.take(doubted), self._search.tolerance / 10)
             owners += doubted
-        designs = _best(conditions, owners, results, time.perf_counter() - started)
-        designs = [replace(d, notes=(*n, *d.notes)) for d, n in zip(designs, notes, strict=True)]
+        designs = [
+            replace(d, notes=(*doubts, *d.notes), iterations=d.iterations + math.ceil(calls))
+            for d, doubts, calls in zip(
+                _best(conditions, owners, results, time.perf_counter() - started),
+                notes,
+                spent,
+                strict=True,
+            )
+        ]
         if self._search.compare:
             started = time.perf_counter()
             results = self._optimize(None, conditions, self._search.tolerance)
-            cases = list(range(len(conditions)))
             colds = _best(conditions, cases, results, time.perf_counter() - started)
             designs = [replace(d, cold=cold) for d, cold in zip(designs, colds, strict=True)]
         return designs
+
+    def _coarse(self, conditions: Conditions) -> tuple[Array | None, Any]:
+        """Starts and their cost. None is the cold start, on a grid that cannot be halved."""
+        found = coarse_starts(self.task, conditions)
+        if found is None:
+            return None, np.zeros(len(conditions))
+        return self.task.polish(found[0], conditions), found[1]
 
     def _optimize(
         self, starts: Array | None, conditions: Conditions, tolerance: float
@@ -216,28 +246,3 @@ def _best(
         share = seconds * calls / all_calls
         designs.append(Design(row, best.design, best.objective, float(volume), calls, share, notes))
     return designs
-
-
-def design(
-    problem: str | type[Task] = "beams2d",
-    conditions: Columns | None = None,
-    *,
-    shape: Shape | str | None = None,
-    workers: int | None = 1,
-    **settings: Any,
-) -> list[Design]:
-    """An optimized design for each row of conditions.
-
-    `settings` are the fields of `Search` and of the task's `Options`. Conditions may also be given
-    by name, as in `design("beams2d", volfrac=0.3)`.
-    """
-    kind = task_class(problem)
-    spec, options = kind.default_spec, take(kind.Options, settings)
-    named = {name: settings.pop(name) for name in list(settings) if name in spec.spellings}
-    for name in settings.keys() - vars(Search()):
-        raise unknown("setting or condition", name, [*vars(Search()), *spec.names])
-    designer = Designer(problem, shape, Search(**settings), workers, **options)
-    parsed = designer.task.spec.parse({**(conditions or {}), **named} if named else conditions)
-    size = designer.batch_size
-    batches = [parsed.take(slice(first, first + size)) for first in range(0, len(parsed), size)]
-    return [result for batch in batches for result in designer.design(batch)]

@@ -1,25 +1,36 @@
-"""Designs as files: densities as npy or PNG, and the solid shape as an SVG outline or an STL."""
+"""Designs as files: densities as npy, a solid as SVG or STL, and either as a PNG or for ParaView."""
 
 import io
+import re
 import struct
+import tempfile
 from dataclasses import dataclass
+from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from engiopt_flow.results.voxels import draw_voxels
+from engiopt_flow.core.grids import to_xyz
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import require_within
 
-DENSITY_FORMATS = ("npy", "png")
+if TYPE_CHECKING:
+    from engiopt_flow.designer.analysis import Analysis
+    from engiopt_flow.designer.outline import Outline
+
 SOLID_FORMATS = ("svg", "stl")
+MESH_FORMATS = ("vtk", "vtu")
+FORMATS = ("npy", "png", *SOLID_FORMATS, *MESH_FORMATS)
 
 
 @dataclass(frozen=True)
 class Geometry:
+    """The size of a built-in problem's solid. A part has its own."""
+
     width: float = 100.0
     """The width in mm of an outline or solid, mirrored half included."""
     thickness: float = 5.0
-    """The thickness in mm of a solid."""
+    """The thickness in mm of a 2D problem's solid."""
     mirror: bool = False
     """Give the whole beam, not the half that is optimized. It carries the load on both sides."""
 
@@ -29,76 +40,69 @@ class Geometry:
     def whole(self, field: Array) -> Array:
         return np.hstack([field[:, ::-1], field]) if self.mirror else field
 
+    def place(self, outline: "Outline") -> "Outline":
+        """An outline in elements, in mm."""
+        whole = outline.mirrored() if self.mirror else outline
+        return whole.scaled(self.width / whole.size[0])
 
-def render(kind: str, field: Array, geometry: Geometry) -> bytes:
-    """The file's content. `field` is the density or the solid's mask."""
-    field = geometry.whole(field)
-    if kind in SOLID_FORMATS:
-        return {"svg": _svg, "stl": _stl}[kind](field, geometry)
-    buffer = io.BytesIO()
-    if kind == "npy":
-        np.save(buffer, field)
-    elif field.ndim == 3:
-        from matplotlib.figure import Figure
 
-        figure = Figure(figsize=(8, 8), layout="constrained")
-        draw_voxels(figure.add_subplot(xticks=[], yticks=[]), field, labels=True)
-        figure.savefig(buffer, format="png", dpi=100)
-    else:
-        from matplotlib.image import imsave
-
-        zoom = max(1, 800 // max(field.shape))
-        pixels = field.astype(np.float32).repeat(zoom, axis=0).repeat(zoom, axis=1)
-        imsave(buffer, pixels, cmap="gray_r", vmin=0, vmax=1, format="png")
+def to_npy(density: Array) -> bytes:
+    np.save(buffer := io.BytesIO(), density)
     return buffer.getvalue()
 
 
-def _boundary(mask: Array) -> Array:
-    """(edges, 2, 2): the (x, y) ends of each side that faces void. y is up, solid on the left."""
-    solid = np.pad(mask[::-1], 1)
-    edges = []
-    corners = np.array([(0, 0), (1, 0), (1, 1), (0, 1), (0, 0)])
-    for side, (up, right) in enumerate([(-1, 0), (0, 1), (1, 0), (0, -1)]):
-        cells = np.argwhere(solid & ~np.roll(solid, (-up, -right), axis=(0, 1)))[:, ::-1] - 1
-        edges.append(cells[:, None] + corners[side : side + 2])
-    return np.concatenate(edges)
-
-
-def _svg(mask: Array, geometry: Geometry) -> bytes:
-    rows, columns = mask.shape
-    # No two cells meet only at a corner, so one edge leaves each boundary point.
-    following = {tuple(a): tuple(b) for a, b in _boundary(mask).tolist()}
-    loops = []
-    while following:
-        points = [next(iter(following))]
-        while points[-1] in following:
-            points.append(following.pop(points[-1]))
-        loop = np.array(points[:-1])
-        turns = (np.roll(loop, 1, axis=0) + np.roll(loop, -1, axis=0) != 2 * loop).any(axis=1)
-        loops.append("M" + "L".join(f"{x} {rows - y}" for x, y in loop[turns]) + "Z")
+def to_svg(outline: "Outline") -> bytes:
+    width, height = outline.size
+    loops = ("L".join(f"{x:.7g} {height - y:.7g}" for x, y in loop) for loop in outline.loops)
     return (
-        f'<svg xmlns="http://www.w3.org/2000/svg" width="{geometry.width:g}mm" '
-        f'height="{geometry.width * rows / columns:g}mm" viewBox="0 0 {columns} {rows}">\n'
-        f'<path fill-rule="evenodd" d="{"".join(loops)}"/>\n</svg>\n'
+        f'<svg xmlns="http://www.w3.org/2000/svg" width="{width:.7g}mm" height="{height:.7g}mm" '
+        f'viewBox="0 0 {width:.7g} {height:.7g}">\n'
+        f'<path fill-rule="evenodd" d="{"".join(f"M{loop}Z" for loop in loops)}"/>\n</svg>\n'
     ).encode()
 
 
-def _stl(mask: Array, geometry: Geometry) -> bytes:
-    """Every face is a whole cell side, so neighbouring triangles share whole edges."""
-
-    def at(points: Array, height: float) -> Array:
-        scaled = points * (geometry.width / mask.shape[1])
-        return np.concatenate([scaled, np.full((*points.shape[:2], 1), height)], axis=2)
-
-    squares = np.argwhere(mask[::-1])[:, None, ::-1] + np.array([(0, 0), (1, 0), (1, 1), (0, 1)])
-    edges = _boundary(mask)
-    walls = np.concatenate([at(edges, 0), at(edges[:, ::-1], geometry.thickness)], axis=1)
-    quads = np.concatenate([at(squares, geometry.thickness), at(squares[:, ::-1], 0), walls])
-    triangles = np.concatenate([quads[:, [0, 1, 2]], quads[:, [0, 2, 3]]])
+def to_stl(triangles: Array) -> bytes:
     normals = np.cross(triangles[:, 1] - triangles[:, 0], triangles[:, 2] - triangles[:, 0])
     facets = np.zeros(
         len(triangles), [("normal", "<f4", 3), ("points", "<f4", (3, 3)), ("", "<u2")]
     )
-    facets["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True)
+    facets["normal"] = normals / np.linalg.norm(normals, axis=1, keepdims=True).clip(1e-300)
     facets["points"] = triangles
     return struct.pack("<80sI", b"engiopt-flow design, in mm", len(facets)) + facets.tobytes()
+
+
+def to_vtk(kind: str, density: Array, spacing: Array, analysis: "Analysis | None") -> bytes:
+    """The elements that hold material. For a part, with each case's stress and displacement."""
+    import meshio
+
+    axes, fields = density.ndim, {"density": density}
+    moves: dict[str, Array] = {}
+    if analysis is not None:
+        fields["solid"] = analysis.filled
+        for case, response in analysis.cases.items():
+            name = re.sub(r"[^A-Za-z0-9]+", "_", case)
+            name += f"_{len(moves) + 1}" * (f"displacement_{name}" in moves)
+            fields[f"stress_{name}"], moves[f"displacement_{name}"] = (
+                response.stress,
+                response.displacement,
+            )
+    shown = to_xyz(analysis.filled >= 0.5 if analysis else density > 0.01)
+    square = [(0, 0), (1, 0), (1, 1), (0, 1)]
+    corners = square if axes == 2 else [(*corner, z) for z in (0, 1) for corner in square]
+    grid = np.add(shown.shape, 1)
+    numbers = np.ravel_multi_index(tuple((np.argwhere(shown)[:, None] + corners).T), grid).T
+    used, cells = np.unique(numbers, return_inverse=True)
+    nodes = np.unravel_index(used, grid)
+
+    def in_3d(vectors: Array) -> Array:
+        return np.pad(vectors, ((0, 0), (0, 3 - axes))).astype(np.float32)
+
+    mesh = meshio.Mesh(
+        in_3d(np.column_stack(nodes) * spacing),
+        [("quad" if axes == 2 else "hexahedron", cells.reshape(numbers.shape).astype(np.int32))],
+        {name: in_3d(to_xyz(field, axes)[nodes]) for name, field in moves.items()},
+        {name: [to_xyz(field)[shown].astype(np.float32)] for name, field in fields.items()},
+    )
+    with tempfile.TemporaryDirectory() as folder:
+        mesh.write(file := Path(folder, f"design.{kind}"))
+        return file.read_bytes()

@@ -1,153 +1,186 @@
-"""Cuts a density field to a solid shape of the same volume, and judges whether it can be used."""
+"""Turns a design into a solid of the same volume, analyses that, and judges whether it can be used."""
 
-from bisect import bisect_right
-from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cache
+from itertools import product
 
 import numpy as np
 from scipy import ndimage
+from scipy.optimize import brentq
+from scipy.special import logit
 
+from engiopt_flow.core.grids import from_xyz, sampled, to_xyz
 from engiopt_flow.core.task import Attachments, Task
+from engiopt_flow.designer.analysis import Analysis, analyse
 from engiopt_flow.designer.design import Design
+from engiopt_flow.designer.outline import Outline, lattice_for
+from engiopt_flow.parts.shapes import deepest
+from engiopt_flow.parts.task import PartTask
 from engiopt_flow.system.arrays import Array
 
-TOLERATED_LOSS = 0.1
+TOLERATED_LOSS, TOLERATED_PART_LOSS = 0.1, 0.05
 """A solid's objective may be this share worse than that of its densities."""
+TOLERATED_VOLUME = 0.02
+_LOGITS_IN_AN_ELEMENT = 4.75
+"""How fast the logit of a projected density rises across its edge."""
 
 
 @dataclass(frozen=True)
 class Solid:
-    mask: Array
+    outline: Outline
+    """In mm for a part, and else in elements."""
     objective: float
     """The objective of this shape itself."""
     volume: float
     connected: bool
     """Whether it joins every load to the supports."""
+    thinnest: float
     fault: str | None
     """Why it must not be made, with the remedy."""
+    analysis: Analysis | None = None
+    """For a part."""
 
 
-def _bridge_corners(mask: Array, score: Array) -> Array:
-    """Fill in wherever two cells meet only at a corner: no solid can be made that way."""
-    mask = mask.copy()
-    while True:
-        a, b, c, d = mask[:-1, :-1], mask[:-1, 1:], mask[1:, :-1], mask[1:, 1:]
-        corners = np.argwhere((a == d) & (b == c) & (a != b))
-        if not len(corners):
-            return mask
-        for row, column in corners:
-            block = np.s_[row : row + 2, column : column + 2]
-            mask[block].flat[np.where(mask[block], -np.inf, score[block]).argmax()] = True
+class _Cutter:
+    """Finds the surface through a design's grey edge that holds the volume."""
 
-
-def _printable(mask: Array) -> Array:
-    """The cells that print from the last row upward, each on one of the three below it."""
-    printed = np.pad(mask, ((0, 0), (1, 1)))
-    for row in range(len(mask) - 2, -1, -1):
-        below = printed[row + 1]
-        printed[row, 1:-1] &= below[:-2] | below[1:-1] | below[2:]
-    return printed[:, 1:-1]
-
-
-def _nodes_of(mask: Array) -> Array:
-    padded = np.pad(mask, 1)
-    return padded[:-1, :-1] | padded[1:, :-1] | padded[:-1, 1:] | padded[1:, 1:]
-
-
-def _working_parts(mask: Array, support: Attachments | None) -> Array:
-    """The parts that touch every anchor and, where the load is local, a load."""
-    if support is None:
-        return mask
-    labels, _ = ndimage.label(mask)
-    required = list(support.anchors)
-    if support.loaded_nodes is not None:
-        required.append(_nodes_of(support.loaded_nodes)[1:-1, 1:-1])
-    touching = [set(labels[region & mask].tolist()) for region in (mask, *required)]
-    return np.isin(labels, list(set.intersection(*touching)))
-
-
-def _is_joined(mask: Array, support: Attachments | None) -> bool:
-    working = _working_parts(mask, support)
-    loaded = support.loaded_nodes if support else None
-    return bool(working.any() and (loaded is None or _nodes_of(working)[loaded].all()))
-
-
-def _cut(score: Array, cells: int, support: Attachments | None, overhang: bool = False) -> Array:
-    """The largest shape of at most `cells` cells above a threshold, without loose parts."""
-    rank = np.argsort(-score.ravel(), kind="stable").argsort().reshape(score.shape)
-
-    def shape(count: int) -> Array:
-        if not overhang:
-            return _bridge_corners(rank < count, score)
-        # Of a corner's two empty cells, the upper one rests on solid.
-        return _bridge_corners(_printable(rank < count), -np.indices(score.shape)[0])
-
-    def largest(measure: Callable[[int], Array]) -> Array:
-        count = bisect_right(range(score.size + 1), cells, key=lambda n: measure(n).sum())
-        return measure(max(count - 1, 0))
-
-    joined = largest(lambda count: _working_parts(shape(count), support))
-    return joined if joined.any() else largest(shape)
-
-
-def _cuts(task: Task, design: Design, scores: list[Array]) -> list[Solid]:
-    row, regions = design.conditions, task.regions(design.conditions)
-    support, overhang = task.support(row), bool(row.get(task.aids.overhang or ""))
-    space = design.density.size if regions is None else regions.space
-    if regions is not None:
-        scores = [np.where(regions.free, score, 4 * regions.fixed - 2) for score in scores]
-    masks = [_cut(score, round(design.volume * space), support, overhang) for score in scores]
-    simulate = task.aids.exact or task.simulate_batch
-    objectives = simulate(np.array(masks, float), task.spec.parse(row, rows=len(masks)))
-    solids = []
-    for mask, objective in zip(masks, objectives, strict=True):
-        connected, fault = _is_joined(mask, support), None
-        if not mask.any():
-            fault = "The solid is empty"
-        elif not connected:
-            fault = "The solid does not join every load to the supports"
-        elif overhang and (mask != _printable(mask)).any():
-            fault = "The solid breaks the overhang rule"
-        elif regions is not None and (mask != regions.impose(mask)).any():
-            fault = "The solid does not keep to the solid and void regions"
-        elif not objective <= design.objective + TOLERATED_LOSS * abs(design.objective):
-            fault = (
-                f"Cutting the solid lost thin members: its objective is {objective:.5g}, against "
-                f"{design.objective:.5g} for the densities"
+    def __init__(self, task: Task, design: Design, density: Array) -> None:
+        self._nodal, self._support = task.nodal, task.support(design.conditions)
+        setup = task.setup(design.conditions) if isinstance(task, PartTask) else None
+        self.counts = [size - task.nodal for size in to_xyz(density).shape]
+        self._element = setup.element if setup else 1.0
+        lattice = lattice_for(setup.part.size if setup else self.counts, self.counts)
+        self.kept = deepest(setup.kept_shapes if setup else [], lattice)
+        self._space = Outline(-deepest(setup.void_shapes if setup else [], lattice), lattice)
+        self.space = float(self._space.filling().mean(dtype=np.float64))
+        """The share of the box that is not void."""
+        if setup and (exact := setup.kept | setup.void).any():
+            # Exact shapes replace these elements' stair steps, so members run on into them.
+            nearest = ndimage.distance_transform_edt(
+                exact, return_distances=False, return_indices=True
             )
-        fault = fault and f"{fault}. Allow more material, or use a finer --shape."
-        solids.append(Solid(mask, float(objective), float(mask.sum() / space), connected, fault))
-    return solids
+            density = np.ones(density.shape) if exact.all() else density[tuple(nearest)]
+        depth = logit(to_xyz(density).clip(1e-4, 1 - 1e-4)).astype(np.float32)
+        for axis, count in enumerate(self.counts):
+            places = np.linspace(0, count, len(lattice[axis])) - 0.5 * (not task.nodal)
+            depth = sampled(depth, axis, places)
+        self._free = Outline(depth * np.float32(self._element / _LOGITS_IN_AN_ELEMENT), lattice)
+        if design.conditions.get(task.aids.overhang or ""):
+            self._free = self._free.printable()
+
+    def cut(self, volume: float) -> Outline:
+        outline = self._holding(volume)
+        for _ in range(2):
+            loose = (outline.labels > 0) & ~np.isin(outline.labels, self._wanted(outline))
+            if not loose.any() or (outline.labels > 0).sum() == loose.sum():
+                return outline
+            self._free = replace(
+                self._free,
+                depth=np.where(loose, -4 * self._element, self._free.depth).astype(np.float32),
+            )
+            outline = self._holding(volume)
+        keep = np.isin(outline.labels, self._wanted(outline))
+        return replace(outline, depth=np.where(keep, outline.depth, -np.abs(outline.depth)))
+
+    def _holding(self, volume: float) -> Outline:
+        def shifted(shift: float) -> Outline:
+            depth = np.maximum(self._free.depth + np.float32(shift * self._element), self.kept)
+            return replace(self._free, depth=np.minimum(depth, self._space.depth, out=depth))
+
+        @cache
+        def excess(shift: float) -> float:
+            return float(shifted(shift).filling().mean(dtype=np.float64)) - volume * self.space
+
+        for reach in (0.2, 1.8):
+            if excess(-reach) < 0 < excess(reach):
+                return shifted(brentq(excess, -reach, reach, xtol=1e-3))
+        return shifted(
+            0.0 if excess(0) == 0 else min((-0.2, 0.2), key=lambda shift: abs(excess(shift)))
+        )
+
+    def _pieces_at(self, outline: Outline, nodes: Array) -> Array:
+        """(nodes, some points): the pieces within half an element of each node, or 0."""
+        between = (len(outline.lattice[0]) - 1) // self.counts[0]
+        reach = range(-((between + 1) // 2), (between + 1) // 2 + 1)
+        offsets = np.array(list(product(reach, repeat=nodes.ndim)))
+        points = between * np.argwhere(to_xyz(nodes))[:, None] + offsets
+        return outline.labels[tuple(points.clip(0, np.subtract(outline.labels.shape, 1)).T)].T
+
+    def _held(self, outline: Outline, support: Attachments) -> Array:
+        return np.setdiff1d(self._pieces_at(outline, support.held_nodes), [0])
+
+    def _wanted(self, outline: Outline) -> Array:
+        """The pieces that carry a load, and those that the user asked to keep."""
+        if self._support is None:
+            return np.arange(1, outline.labels.max() + 1)
+        loaded = self._support.loaded_nodes
+        working = (
+            self._held(outline, self._support)
+            if loaded is None
+            else self._pieces_at(outline, loaded)
+        )
+        return np.setdiff1d(np.union1d(working, outline.labels[self.kept > 0]), [0])
+
+    def is_joined(self, outline: Outline) -> bool:
+        if self._support is None:
+            return bool(outline.labels.any())
+        held, loaded = self._held(outline, self._support), self._support.loaded_nodes
+        if loaded is None:
+            return bool(len(held))
+        pieces = self._pieces_at(outline, loaded)
+        reached = pieces.any(axis=1)
+        # A node at the rim of a hole can lie just inside it, where the exact shape has no solid.
+        in_hole = self._pieces_at(self._space, loaded).min(axis=1) == 0
+        return bool(
+            reached.any() and (np.isin(pieces, held).any(axis=1) | (in_hole & ~reached)).all()
+        )
+
+    def densities(self, outline: Outline) -> Array:
+        """The solid's share of each element, or of the space around each node."""
+        if not self._nodal:
+            return from_xyz(outline.fractions(self.counts))
+        between = (len(outline.lattice[0]) - 1) // self.counts[0]
+        nodes = outline.depth[(slice(None, None, between),) * outline.depth.ndim]
+        return from_xyz((nodes > 0).astype(float))
 
 
 def solidify(task: Task, design: Design) -> Solid:
-    """The best of a few cuts that keep the volume, each simulated as the shape it is."""
-
-    def rank(solid: Solid) -> tuple[bool, bool, float]:
-        return bool(solid.fault), not solid.connected, solid.objective
-
-    density = design.density
-    unfiltered = task.unfilter(density, design.conditions) + density / 100
-    best = min(_cuts(task, design, [density, unfiltered]), key=rank)
-    # Any threshold severs members that a wide filter left grey, so first let them turn solid.
-    if task.aids.sharper is not None and rank(best) > (False, False, design.objective):
-        sharper = task.spec.parse(task.aids.sharper(design.conditions))
-        [hardened] = task.optimize_batch(density[None].clip(0, 1), sharper, 100, 1e-3)
-        best = min([best, *_cuts(task, design, [hardened.design])], key=rank)
-    return best
-
-
-def thinnest_member(mask: Array) -> float:
-    """In elements: twice the depth of erosion at which a piece splits or a hole opens."""
-    if not mask.any():
-        return 0.0
-    # Sampled at corners, sides and centres, where the middle of a straight member lies.
-    fine = np.pad(mask, 1).repeat(2, axis=0).repeat(2, axis=1)
-    inside = fine[:-1, :-1] & fine[1:, :-1] & fine[:-1, 1:] & fine[1:, 1:]
-    widths = ndimage.distance_transform_edt(inside)
-
-    def topology(core: Array) -> tuple[int, int]:
-        return ndimage.label(core, np.ones((3, 3)))[1], ndimage.label(~core)[1]
-
-    whole = topology(inside)
-    return float(next(w for w in np.unique(widths)[1:] if topology(widths > w) != whole))
+    row, aids = design.conditions, task.aids
+    density = aids.sharpen(design.density.clip(0, 1), row) if aids.sharpen else design.density
+    cutter = _Cutter(task, design, density)
+    outline = cutter.cut(design.volume)
+    filled, analysis = cutter.densities(outline), None
+    if isinstance(task, PartTask):
+        analysis = analyse(task.setup(row), filled)
+        objective, tolerated = analysis.compliance, TOLERATED_PART_LOSS
+    else:
+        # An element that the surface cuts is as stiff as its solid share.
+        stiffness = filled[None] ** (1 / aids.penalty)
+        [objective] = (aids.exact or task.simulate_batch)(stiffness, task.spec.parse(row, rows=1))
+        tolerated = TOLERATED_LOSS
+    volume = outline.measure() / outline.size.prod() / cutter.space
+    thinnest = (outline.mirrored() if aids.half else outline).thinnest_member(
+        None if aids.half else cutter.kept > 0
+    )
+    connected, fault = cutter.is_joined(outline), None
+    finer = "lower element" if analysis else "use a finer --shape"
+    remedy = f"Raise {task.spec.volume or 'volfrac'}, or {finer}."
+    if volume <= 0:
+        fault = f"The solid is empty. {remedy}"
+    elif not connected:
+        fault = f"The solid does not join every load to the supports. {remedy}"
+    elif not objective <= design.objective + tolerated * abs(design.objective):
+        fault = (
+            f"The solid is weaker than its densities: its objective is {objective:.5g}, against "
+            f"{design.objective:.5g}. {remedy}"
+        )
+    elif abs(volume / design.volume - 1) > TOLERATED_VOLUME:
+        fault = f"The solid's volume is {volume:.3g}, and not {design.volume:.3g}. {remedy}"
+    elif isinstance(task, PartTask) and design.volume < 1:
+        setup = task.setup(row)
+        if thinnest < setup.min_member - setup.element:
+            fault = (
+                f"The solid has a member of {thinnest:.3g} mm, under min_member "
+                f"{setup.min_member:.3g}. Raise volfrac, or lower min_member."
+            )
+    return Solid(outline, float(objective), volume, connected, thinnest, fault, analysis)

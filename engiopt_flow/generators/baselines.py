@@ -1,8 +1,11 @@
-"""The two starts that need no model."""
+"""The starts that need no model."""
 
+from engiopt_flow.core.coarse import coarse_starts
 from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.generator import Generator, uniform_designs
+from engiopt_flow.core.task import Task
 from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.errors import InputError
 
 
 class Uniform(Generator):
@@ -22,3 +25,21 @@ class Nearest(Generator):
 
     def sample(self, conditions: Conditions, seed: int) -> Array:
         return self._train.designs[self._train.conditions.nearest(conditions)]
+
+
+class Coarse(Generator):
+    """The same problem, solved on coarser grids and enlarged. It needs no data."""
+
+    needs_training_data = False
+    task: Task
+    """The harness sets it. No other generator is given the physics."""
+
+    def sample(self, conditions: Conditions, seed: int) -> Array:
+        found = coarse_starts(self.task, conditions)
+        if found is None:
+            raise InputError(
+                f"The grid of {self.spec.name} cannot be halved: it is too small, or its fields or "
+                "features need it. Use a finer grid, or another generator."
+            )
+        starts, self.solver_calls = found
+        return starts

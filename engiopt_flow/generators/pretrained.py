@@ -13,11 +13,11 @@ from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.generator import Generator
 from engiopt_flow.core.spec import Spec
 from engiopt_flow.generators.cfm import FlowMatching
+from engiopt_flow.generators.shipped import MODELS
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
 
-MODELS = Path(__file__).parent / "models"
 _SCALE = ":scale"
 
 

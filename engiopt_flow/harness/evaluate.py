@@ -115,8 +115,9 @@ class Evaluator:
         def score() -> tuple[metrics.Cases, Record]:
             cases = self._scorer.score(starts, label, cold=row.source == "cold")
             volumes = task.volumes(starts, pairs.conditions)
+            spent = getattr(self.model, "solver_calls", 0.0) if of_model else 0.0
             budget = experiment.protocol.max_iter
-            return cases, metrics.summarize(cases, task.bandwidth, budget, volumes)
+            return cases, metrics.summarize(cases, task.bandwidth, budget, volumes, spent)
 
         if of_model:
             cases, summary = score()

@@ -109,11 +109,16 @@ class Experiment:
         stored = record["settings"]
         kind = choose_recorded("problem", record, problem)
         choice = choose_recorded("generator", record, generator)
+        if (names := list(kind.cls.default_spec.names)) != record["conditions"]:
+            raise InputError(
+                f"This run has the conditions {record['conditions']}, and {kind.name} now has "
+                f"{names}. Make a new run."
+            )
         arguments = tuple(stored["shape"]), stored["backend"], workers
         experiment = cls(
             choice,
             kind,
-            kind.cls(*arguments, **stored.get("problem_options", {})),
+            kind.cls.restored(*arguments, **stored.get("problem_options", {})),
             record["preset"],
             build(Protocol, stored["protocol"]),
             build(choice.cls.Options, stored["options"]),
@@ -186,7 +191,10 @@ class Experiment:
 
     def new_generator(self) -> Generator:
         with repeatable(self.protocol.threads, self.seed, 0):
-            return self.choice.cls(self.task.spec, self.options, self.sampling, self.device)
+            generator = self.choice.cls(self.task.spec, self.options, self.sampling, self.device)
+        if self.choice.reference == "coarse":
+            generator.task = self.task
+        return generator
 
     def generate(self, generator: Generator, conditions: Conditions, split: str) -> Array:
         """Checked and clipped starts, from the split's noise."""

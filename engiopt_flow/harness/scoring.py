@@ -52,7 +52,7 @@ class Scorer:
         )
         trajectories = [refined[place] for place in inverse]
         objectives = _padded([trajectory.objectives for trajectory in trajectories])
-        volume = task.spec.volume
+        volumes = task.spec.target_volumes(pairs.conditions)
         return Cases(
             conditions=pairs.conditions.matrix(),
             references=pairs.designs,
@@ -61,6 +61,6 @@ class Scorer:
             objectives=objectives,
             volumes=_padded([trajectory.volumes for trajectory in trajectories]),
             reference_objectives=self._reference_objectives,
-            target_volumes=pairs.conditions[volume] if volume else np.full(len(pairs), np.nan),
+            target_volumes=np.full(len(pairs), np.nan) if volumes is None else volumes,
             failures=np.array([_failure(trajectory) for trajectory in trajectories]),
         )

@@ -77,6 +77,10 @@ class ConeFilter:
     def __call__(self, design: Array) -> Array:
         return self._convolve(design) * self._share
 
+    def blur(self, values: Array) -> Array:
+        """The mean with zeros outside the grid. It is its own adjoint."""
+        return self._convolve(values) / self._kernel.sum()
+
     def adjoint(self, gradient: Array) -> Array:
         """Carry a gradient back from the filtered design to the unfiltered one."""
         return self._convolve(gradient * self._share)

@@ -12,6 +12,7 @@ def engiopt_generators() -> dict[str, str]:
         "pretrained": "engiopt_flow.generators.pretrained:Pretrained",
         "nearest": "engiopt_flow.generators.baselines:Nearest",
         "uniform": "engiopt_flow.generators.baselines:Uniform",
+        "coarse": "engiopt_flow.generators.baselines:Coarse",
         "engiopt:NAME": "engiopt_flow.interop.engiopt:EngiOptGenerator",
     }
 
@@ -22,4 +23,5 @@ def engiopt_tasks() -> dict[str, str]:
         "beams2d": "engiopt_flow.tasks.beams2d:Beams2D",
         "beams3d": "engiopt_flow.tasks.beams3d:Beams3D",
         "heatconduction2d": "engiopt_flow.tasks.heatconduction2d:HeatConduction2D",
+        "FILE.toml": "engiopt_flow.parts.task:PartTask",
     }

@@ -36,7 +36,9 @@ def choose(kind: str, named: Any) -> Choice:
     """The "generator" or "problem" that a caller named."""
     cls: Any = _CLASSES[kind](named)
     name, reference = (named, named) if isinstance(named, str) else (cls.__name__, None)
-    if in_file := reference and registry.split_reference(reference):
+    if registry.is_part_file(named):
+        reference = str(Path(named).expanduser().resolve())
+    elif in_file := reference and registry.split_reference(reference):
         path, name = in_file
         reference = f"{path}:{name}"
         if not _trust_file(path).exists():

@@ -23,7 +23,7 @@ import numpy as np
 from engiopt_flow.plugins.origin import PACKAGE, is_library, location, top_level
 from engiopt_flow.system import progress, storage
 
-_METHOD_PACKAGES = ("generators", "networks", "tasks", "physics")
+_METHOD_PACKAGES = ("generators", "networks", "tasks", "parts", "physics")
 """The rest of this package is the harness, which has a revision number of its own."""
 _FOUNDATIONS = ("torch", "numpy", "scipy", "numba", "diffusers", "torchdiffeq")
 """An upgrade of these changes only round-off, so it retrains nothing."""

@@ -21,6 +21,12 @@ if TYPE_CHECKING:
 
 FAMILY_SUFFIX = ":NAME"
 """An entry "x:NAME" answers every "x:something" with its class's `variant("something")`."""
+PART_FILE = "FILE.toml"
+"""This entry answers the path of any TOML file in the same way."""
+
+
+def is_part_file(name: object) -> bool:
+    return isinstance(name, str | Path) and str(name).lower().endswith(".toml")
 
 
 @dataclass(frozen=True)
@@ -75,6 +81,8 @@ def _import(kind: str, name: str) -> Any:
     entries = catalogue().entries[kind]
     family, colon, variant = name.partition(":")
     wanted = family + FAMILY_SUFFIX if colon else name
+    if is_part_file(name):
+        wanted, variant = PART_FILE, name
     matches = [entry for entry in entries if entry.name == wanted]
     if not matches:
         error = unknown("problem" if kind == "task" else kind, name, {e.name for e in entries})
@@ -95,7 +103,7 @@ def _import(kind: str, name: str) -> Any:
             f"The {kind} {name!r} of {entry.provider} failed to load: "
             f"{type(error).__name__}: {error}. Repair or reinstall that plugin."
         ) from error
-    return cls.variant(variant) if colon else cls
+    return cls.variant(variant) if variant else cls
 
 
 def _checked(cls: Any, base: type, name: str) -> Any:
@@ -117,6 +125,7 @@ def split_reference(name: str) -> tuple[Path, str] | None:
 
 def _find(kind: str, name: Any, base: type) -> Any:
     """The class with a registered name or at "file.py:Class". A class stands for itself."""
+    name = str(name) if isinstance(name, Path) else name
     if not isinstance(name, str):
         return _checked(name, base, getattr(name, "__name__", str(name)))
     if reference := split_reference(name):
@@ -138,7 +147,8 @@ def task_class(name: "str | type[Task]") -> "type[Task]":
     cls = _find("task", name, Task)
     if not hasattr(cls, "default_spec"):
         raise InputError(f"The task {cls.__name__} needs a default_spec. Give it one.")
-    if isinstance(name, str) and not split_reference(name) and cls.default_spec.name != name:
+    is_registered = isinstance(name, str) and not (split_reference(name) or is_part_file(name))
+    if is_registered and cls.default_spec.name != name:
         raise InputError(f"The task {name!r} must be registered as {cls.default_spec.name!r}.")
     return cls
 
@@ -152,7 +162,7 @@ def load_task(
 ) -> "Task":
     """A task on the given grid, with the given fields of its `Options`.
 
-    `name` is a registered name, "file.py:Class" or a class. `workers=1` computes on one core in
+    `name` is a registered name, a part file, "file.py:Class" or a class. `workers=1` computes on one core in
     this process, and None uses all cores.
     """
     return task_class(name)(shape, backend, workers, **options)

@@ -80,9 +80,16 @@ class Cases:
 
 
 def summarize(
-    cases: Cases, bandwidth: float, budget: int, start_volumes: Array | None = None
+    cases: Cases,
+    bandwidth: float,
+    budget: int,
+    start_volumes: Array | None = None,
+    start_calls: Array | float = 0.0,
 ) -> dict[str, float]:
-    """Every metric of one set of starts. Their volumes are their means, unless given."""
+    """Every metric of one set of starts. Their volumes are their means, unless given.
+
+    `start_calls` are the solver calls that making each start cost.
+    """
     calls = cases.calls_to_target()
     if start_volumes is None:
         start_volumes = cases.starts.reshape(len(calls), -1).mean(axis=1)
@@ -95,9 +102,10 @@ def summarize(
         "mmd": mmd(cases.starts, cases.references, bandwidth),
         "dpp": np.exp(diversity),
         "violation": np.abs(excess).mean().round(10),
-        "calls_to_target": np.nan_to_num(calls, nan=budget).mean(),
+        "calls_to_target": (np.nan_to_num(calls, nan=budget) + start_calls).mean(),
         "log_dpp": diversity,
         "reached_target": np.isfinite(calls).mean(),
+        "start_calls": np.mean(start_calls),
         "overweight": (excess > VOLUME_SLACK).mean(),
         "failed": cases.failed.sum(),
     }

@@ -16,11 +16,26 @@ def silent(_label: str, _total: int, _done: int) -> AbstractContextManager[Advan
 
 
 _display: ContextVar[Display] = ContextVar("display", default=silent)
+_detail: ContextVar[Callable[[str], None]] = ContextVar("detail", default=lambda _text: None)
 
 
 def stage(label: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
     """One bar. Call the value that it gives with the number of steps just finished."""
     return _display.get()(label, total, done)
+
+
+def detail(text: str) -> None:
+    """Say how far one long step of the current bar has come."""
+    _detail.get()(text)
+
+
+@contextmanager
+def details_to(listener: Callable[[str], None]) -> Iterator[None]:
+    token = _detail.set(listener)
+    try:
+        yield
+    finally:
+        _detail.reset(token)
 
 
 @contextmanager

@@ -7,7 +7,7 @@ import numpy as np
 
 from engiopt_flow.core.conditions import Condition, Row
 from engiopt_flow.core.spec import Spec
-from engiopt_flow.core.task import Attachments, Recipe
+from engiopt_flow.core.task import DesignAids, Recipe
 from engiopt_flow.interop import engibench, hub
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.tasks.structural import RMIN, VOLFRAC, StructuralTask
@@ -46,8 +46,11 @@ class Beams2D(StructuralTask):
     )
     revision = 1
     backends = {"engibench": engibench.EngiBenchBackend}
-    aids = replace(StructuralTask.aids, half=True)
     presets = {"quick": {"*": {"train_rows": 1024}}}
+
+    @property
+    def aids(self) -> DesignAids:
+        return replace(super().aids, half=True)
 
     def held(self) -> Array:
         held = np.zeros((self.shape[0] + 1, self.shape[1] + 1, 2), bool)
@@ -58,12 +61,6 @@ class Beams2D(StructuralTask):
         force = np.zeros(self.held().shape)
         force[0, self._load_node(row), 1] = -1.0
         return force
-
-    def support(self, row: Row) -> Attachments:
-        support = super().support(row)
-        # A load right above the roller bends nothing, so it needs no link to the symmetry edge.
-        above_roller = self._load_node(row) == self.shape[1]
-        return replace(support, anchors=support.anchors[1:]) if above_roller else support
 
     def _load_node(self, row: Row) -> int:
         """The nearest top node. A tie goes right, also after a float32 round trip."""

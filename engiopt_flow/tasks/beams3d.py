@@ -1,5 +1,6 @@
 """EngiBench's Beams3D, version 0."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -50,8 +51,11 @@ class Beams3D(StructuralTask):
     revision = 1
     batch_size = 8
     backends = {"engibench": engibench.EngiBenchBackend}
-    aids = DesignAids()
     presets = {"quick": {"*": {"train_rows": 1000}}}
+
+    @property
+    def aids(self) -> DesignAids:
+        return replace(super().aids, finer_is_fine=True)
 
     def held(self) -> Array:
         held = np.zeros((*np.add(self.shape, 1), 3), bool)

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from engiopt_flow.core.conditions import Condition, Conditions, Row
+from engiopt_flow.core.regions import Regions
 from engiopt_flow.core.spec import Spec
 from engiopt_flow.core.task import Attachments, DesignAids, Recipe, Task
 from engiopt_flow.core.trajectory import Trajectory
@@ -53,7 +54,10 @@ class HeatConduction2D(Task):
         super().__init__(*args, **kwargs)
         if self.shape[0] != self.shape[1]:
             raise InputError(f"{self.name} needs a square grid, such as 101x101, not {self.shape}.")
-        self.aids = DesignAids(exact=self._exact_batch)
+
+    @property
+    def aids(self) -> DesignAids:
+        return DesignAids(exact=self._exact_batch, sharpen=self._sharpen)
 
     # Physics is imported on use, because numba is slow to load and a finished run needs none.
 
@@ -95,7 +99,17 @@ class HeatConduction2D(Task):
     def support(self, row: Row) -> Attachments:
         from engiopt_flow.physics.equations.heat import sink_nodes
 
-        return Attachments(None, (sink_nodes(self.shape[0], row["length"]),))
+        return Attachments(None, sink_nodes(self.shape[0], row["length"]))
+
+    def _sharpen(self, design: Array, row: Row) -> Array:
+        """With a solid rim along the sink, which is the base that makes all branches one body."""
+        from engiopt_flow.physics.equations.heat import plate
+        from engiopt_flow.physics.optimizers.projection import Projection
+        from engiopt_flow.physics.solvers.jobs import run
+
+        sink = self.support(row).held_nodes
+        projection = Projection(Regions(sink, np.zeros_like(sink)), sink, row["volume"], 1.3)
+        return run([projection.sharpen(plate(self.shape[0], row["length"]).analyse, design)])[0]
 
     def _cases(
         self, designs: Array | None, conditions: Conditions

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from engiopt_flow.core.conditions import ELEMENTS, Condition, Conditions, Row
+from engiopt_flow.core.grids import elements_at, nodes_of
 from engiopt_flow.core.regions import Regions
 from engiopt_flow.core.task import Attachments, DesignAids, Task
 from engiopt_flow.core.trajectory import Trajectory
@@ -30,16 +31,6 @@ RMIN = Condition(
 )
 
 
-def _elements_at(nodes: Array) -> Array:
-    windows = np.lib.stride_tricks.sliding_window_view(nodes, (2,) * nodes.ndim)
-    return np.asarray(windows.any(axis=tuple(range(nodes.ndim, 2 * nodes.ndim))))
-
-
-def _sharper(row: Row) -> Row:
-    # Below 1.5 elements the filter no longer prevents checkerboards.
-    return {**row, "rmin": min(row["rmin"], max(row["rmin"] / 2, 1.5))}
-
-
 class StructuralTask(Task):
     """Its spec holds `VOLFRAC` and `RMIN`, and in 2D may hold a flag `overhang_constraint`.
 
@@ -47,7 +38,9 @@ class StructuralTask(Task):
     In 3D, designs and nodes are indexed [y, x, z], and the last axis holds x, y and z.
     """
 
-    aids = DesignAids(sharper=_sharper, overhang="overhang_constraint")
+    @property
+    def aids(self) -> DesignAids:
+        return DesignAids(sharpen=self._sharpen, penalty=3, overhang="overhang_constraint")
 
     @abstractmethod
     def held(self) -> Array:
@@ -58,15 +51,9 @@ class StructuralTask(Task):
         """The force on each node."""
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
-        from engiopt_flow.physics.solvers.jobs import NotConvergedError
+        from engiopt_flow.physics.solvers.jobs import or_nan
 
-        def simulate(case: Any, design: Array) -> Any:
-            try:
-                return (yield from case.simulate(design))
-            except NotConvergedError:
-                return np.nan
-
-        return self._solve(designs, conditions, simulate)
+        return self._solve(designs, conditions, lambda case, design: or_nan(case.simulate(design)))
 
     def refine_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int
@@ -94,8 +81,23 @@ class StructuralTask(Task):
 
     def support(self, row: Row) -> Attachments:
         held = self._held()
-        anchors = tuple(_elements_at(direction) for direction in np.moveaxis(held, -1, 0))
-        return Attachments(np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, anchors)
+        return Attachments(
+            np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, held.any(axis=-1)
+        )
+
+    def _sharpen(self, design: Array, row: Row) -> Array:
+        from engiopt_flow.physics.equations.elasticity import Loading, structure_for
+        from engiopt_flow.physics.optimizers.projection import Projection, load_pads
+        from engiopt_flow.physics.solvers.jobs import run
+
+        loaded, held = (elements_at(nodes) for nodes in vars(self.support(row)).values())
+        member, nothing = max(row["rmin"] / 2, 1.5), np.zeros(self.shape, bool)
+        given = self.regions(row) or Regions(nothing, nothing)
+        regions = Regions(given.solid | load_pads(loaded, given, member), given.void)
+        overhang = bool(row.get("overhang_constraint"))
+        projection = Projection(regions, held, row["volfrac"], member, overhang)
+        loading = Loading(structure_for(self._held()), self.force(row), 1e-3)
+        return run([projection.sharpen(loading.compliance, design)])[0]
 
     def _held(self) -> Array:
         held, nodes = np.asarray(self.held(), bool), (*(n + 1 for n in self.shape), len(self.shape))
@@ -122,7 +124,7 @@ class StructuralTask(Task):
                 f"The solid regions alone fill {regions.fixed.sum() / max(regions.space, 1):.3g} "
                 f"of the space, and volfrac is {row['volfrac']:g}. Raise volfrac, or shrink them."
             )
-        reachable = _elements_at(np.pad(np.logical_not(regions.void), 1))
+        reachable = nodes_of(np.logical_not(regions.void))
         held = self._held()
         if np.where(held, 0, self.force(row))[~reachable].any():
             raise InputError("A load acts inside a void region. Move the load or the region.")

@@ -1,8 +1,8 @@
 """Input past a limit is refused at once, and input below it works, both within 4 GB."""
 
-import re
 import io
 import os
+import re
 import subprocess
 import zipfile
 from pathlib import Path
@@ -85,7 +85,10 @@ def test_a_file_past_a_limit_is_refused(arguments, content):
 )
 def test_a_number_past_its_limit_is_refused(engiopt, arguments):
     status, _, error = engiopt(*arguments.split())
-    assert (status, bool(re.search("must be at most|must be a whole|past the limit", error))) == (2, True), error
+    assert (status, bool(re.search("must be at most|must be a whole|past the limit", error))) == (
+        2,
+        True,
+    ), error
 
 
 def test_a_radius_below_one_element_is_no_filter():

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from engiopt_flow.physics.equations.cubes import cube_conduction
-from engiopt_flow.physics.equations.elasticity import LAME, cube_stiffness, free_motions
+from engiopt_flow.physics.equations.elasticity import Material, cube_stiffness, free_motions
 from engiopt_flow.physics.solvers import multigrid
 from engiopt_flow.physics.solvers.direct import box_solver, element_dofs
 from engiopt_flow.physics.solvers.jobs import System
@@ -26,8 +26,12 @@ def random_system(rng, shape, components):
         moduli[*map(slice, corner, corner + np.array(shape) // 3)] = value
     loads = np.zeros(held.size)
     loads[rng.choice(np.flatnonzero(~held), 3)] = rng.normal(size=3) * 10.0 ** rng.integers(-9, 9)
-    matrix = cube_stiffness() if components == 3 else cube_conduction()
-    solver = multigrid.MultigridSolver(held, matrix, LAME)
+    sides = rng.uniform(0.8, 1.25, 3)
+    material = Material(rng.uniform(0, 0.4), tuple(sides / sides.prod() ** (1 / 3)))
+    matrix = cube_stiffness(material) if components == 3 else cube_conduction()
+    solver = multigrid.MultigridSolver(
+        held, matrix, (*material.lame, *np.reciprocal(material.sides))
+    )
     return System(solver, moduli.ravel(), loads, tolerance=1e-9), held, matrix
 
 
@@ -58,7 +62,9 @@ def test_iterations_do_not_grow_with_the_grid():
     for size in (12, 25, 48):
         held, loads = np.zeros((2, size + 1, size + 1, size + 1, 3))
         held[-1], loads[0, 1, 2] = 1, 1
-        solver = multigrid.MultigridSolver(held.astype(bool), cube_stiffness(), LAME)
+        solver = multigrid.MultigridSolver(
+            held.astype(bool), cube_stiffness(), (*Material().lame, 1, 1, 1)
+        )
         solver.solve([System(solver, np.ones(size**3), loads.ravel())])
         assert solver.iterations <= 14
 

@@ -22,7 +22,9 @@ def test_golden_cases(case):
     start = GOLDEN[f"{case}_start"][None]
     task = beams(start.shape[1:])
     conditions = dict(zip(task.spec.names, GOLDEN[f"{case}_conditions"], strict=True))
-    assert task.simulate(start, conditions)[0] == pytest.approx(GOLDEN[f"{case}_objective"], rel=1e-8)
+    assert task.simulate(start, conditions)[0] == pytest.approx(
+        GOLDEN[f"{case}_objective"], rel=1e-8
+    )
     [run] = task.refine(start, conditions, 6)
     np.testing.assert_allclose(run.objectives, GOLDEN[f"{case}_history"], rtol=1e-6)
     np.testing.assert_allclose(run.design, GOLDEN[f"{case}_design"], atol=1e-4)

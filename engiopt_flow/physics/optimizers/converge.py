@@ -7,12 +7,24 @@ import numpy as np
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.optimizers.optimality import OptimalityCriteria
 from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError
+from engiopt_flow.system import progress
 from engiopt_flow.system.arrays import Array
 
 FEASIBLE_EXCESS = 1e-4
 """A design is feasible up to this share over its volume."""
 WINDOW = 3
 """The objective has settled when its mean relative fall over this many steps is small."""
+STALE_STEPS = 15
+
+
+def has_converged(objectives: list[float], tolerance: float, window: int = WINDOW) -> bool:
+    if len(objectives) <= window:
+        return False
+    recent, best = objectives[-window - 1 :], min(objectives)
+    flat = max(recent) - min(recent) <= window * tolerance * abs(best)
+    # An iteration that only oscillates never turns flat, so a stale record also ends it.
+    earlier = objectives[: 1 - STALE_STEPS] if len(objectives) > STALE_STEPS else [np.inf]
+    return flat or min(earlier) <= best + tolerance * abs(best)
 
 
 def converge(
@@ -25,6 +37,7 @@ def converge(
     max_iter: int,
     tolerance: float,
     lowest: float = 0.0,
+    window: int = WINDOW,
 ) -> Job[Trajectory]:
     """Run optimality criteria. `analyse` gives the objective, the benefits and the design."""
 
@@ -39,7 +52,7 @@ def converge(
             variables, np.ones_like(variables), too_heavy
         )
     objectives: list[float] = []
-    volumes, records = [], []
+    volumes = []
     best, best_design = np.inf, variables
     failure: str | None = (
         f"The objective had not settled after {max_iter} solver calls. Raise --max-iter"
@@ -54,12 +67,8 @@ def converge(
         volumes.append(volume_of(variables))
         if objective < best and volumes[-1] <= volume * (1 + FEASIBLE_EXCESS):
             best, best_design = objective, design
-        records.append(best)
-        recent = objectives[-WINDOW - 1 :]
-        flat = max(recent) - min(recent) <= WINDOW * tolerance * abs(best)
-        # An iteration that only oscillates never turns flat, so a stale record also ends it.
-        stale = len(records) > 5 * WINDOW and records[-5 * WINDOW] <= best + tolerance * abs(best)
-        if len(recent) > WINDOW and (flat or stale):
+        progress.detail(f"call {len(objectives)}")
+        if has_converged(objectives, tolerance, window) and np.isfinite(best):
             failure = None
             break
         variables = rule.update(variables, benefit / max(benefit.max(), 1e-300), too_heavy)

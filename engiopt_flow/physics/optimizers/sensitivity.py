@@ -61,6 +61,7 @@ class SensitivityCase:
             self.volume,
             move=MOVE_LIMIT,
             lowest=LOWEST_DENSITY,
+            window=1,  # under this filter the objective falls steadily, with no plateau to wait out
             max_iter=max_iter,
             tolerance=tolerance,
         )

@@ -1,6 +1,6 @@
-"""Kernels that multiply by the stiffness of a grid of cubes, without storing a matrix.
+"""Kernels that multiply by the stiffness of a grid of bricks, without storing a matrix.
 
-Signed sums over a cube's corners give its seven deformation *modes*: `x` is the stretch along the
+Signed sums over a brick's corners give its seven deformation *modes*: `x` is the stretch along the
 first axis, `xy` the part that is odd along the first two, and so on. In those, an element's
 matrix has 45 nonzeros in place of 576.
 
@@ -19,6 +19,9 @@ from engiopt_flow.physics.simd import lanes_of, read, store, total
 from engiopt_flow.system.arrays import Array
 
 _index = np.uint64  # spares numba its check for negative indices, which blocks vectorizing
+
+Law = tuple[float, float, float, float, float]
+"""Lamé's two constants, and one over each side of an element whose volume is one."""
 
 
 class Modes(NamedTuple):
@@ -48,24 +51,51 @@ def _modes(values: Array, at: int, row: int, plane: int) -> Modes:
 
 
 @kernel(forceinline=True)
-def _elastic(a: Modes, b: Modes, c: Modes, lame: Any, shear: Any) -> tuple[Modes, Modes, Modes]:
-    """The forces on the modes of the three displacements, for each element's two constants."""
-    normal, slide, mix = shear * (1 / 8), shear * (1 / 16), lame * (1 / 48)
-    swell = lame * (1 / 16) * (a.x + b.y + c.z)
-    xy, xz, yz = slide * (a.y + b.x), slide * (a.z + c.x), slide * (b.z + c.y)
-    along_x, along_y, along_z = mix * (b.xy + c.xz), mix * (a.xy + c.yz), mix * (a.xz + b.yz)
-    twist, turns = shear * (1 / 48), a.yz + b.xz + c.xy
-    warp = (lame + shear * 4.0) * (1 / 144)
-    # fmt: off
-    return (
-        Modes(swell + normal * a.x, xy, xz,
-              along_y + slide * a.xy, along_z + slide * a.xz, twist * (turns + a.yz), warp * a.xyz),
-        Modes(xy, swell + normal * b.y, yz,
-              along_x + slide * b.xy, twist * (turns + b.xz), along_z + slide * b.yz, warp * b.xyz),
-        Modes(xz, yz, swell + normal * c.z,
-              twist * (turns + c.xy), along_x + slide * c.xz, along_y + slide * c.yz, warp * c.xyz),
+def _elastic(a: Modes, b: Modes, c: Modes, modulus: Any, law: Law) -> tuple[Modes, Modes, Modes]:
+    """The forces on the modes of the three displacements."""
+    lame, shear, x, y, z = law
+    slide, mix, twist = modulus * (shear / 16), modulus * (lame / 48), modulus * (shear / 48)
+    stretch_x, stretch_y, stretch_z = a.x * x, b.y * y, c.z * z
+    swell, normal = modulus * (lame / 16) * (stretch_x + stretch_y + stretch_z), slide + slide
+    xy, xz, yz = (
+        slide * (a.y * y + b.x * x),
+        slide * (a.z * z + c.x * x),
+        slide * (b.z * z + c.y * y),
     )
-    # fmt: on
+    # How the volume changes along each axis, and how each plane's shear does along the third.
+    along_x, along_y = mix * (b.xy * y + c.xz * z), mix * (a.xy * x + c.yz * z)
+    along_z, xy_z = mix * (a.xz * x + b.yz * y), twist * (a.yz * y + b.xz * x)
+    xz_y, yz_x = twist * (a.yz * z + c.xy * x), twist * (b.xz * z + c.xy * y)
+    xx, yy, zz = x * x, y * y, z * z
+    warp, own = shear * (xx + yy + zz) / 144, (lame + shear) / 144
+    on_a = Modes(
+        (swell + normal * stretch_x) * x,
+        xy * y,
+        xz * z,
+        along_y * x + twist * a.xy * (2 * xx + yy),
+        along_z * x + twist * a.xz * (2 * xx + zz),
+        xy_z * y + xz_y * z,
+        modulus * a.xyz * (warp + own * xx),
+    )
+    on_b = Modes(
+        xy * x,
+        (swell + normal * stretch_y) * y,
+        yz * z,
+        along_x * y + twist * b.xy * (2 * yy + xx),
+        xy_z * x + yz_x * z,
+        along_z * y + twist * b.yz * (2 * yy + zz),
+        modulus * b.xyz * (warp + own * yy),
+    )
+    on_c = Modes(
+        xz * x,
+        yz * y,
+        (swell + normal * stretch_z) * z,
+        xz_y * x + yz_x * y,
+        along_x * z + twist * c.xz * (2 * zz + xx),
+        along_y * z + twist * c.yz * (2 * zz + yy),
+        modulus * c.xyz * (warp + own * zz),
+    )
+    return on_a, on_b, on_c
 
 
 @kernel(forceinline=True)
@@ -106,7 +136,7 @@ def sweep(
     first: int,
     last: int,
     scratch: Array,
-    grid: tuple[Array, Array, int, float, float],
+    grid: tuple[Array, Array, int, Law],
     x: Array,
     right: Array,
     scale: Array,
@@ -117,10 +147,10 @@ def sweep(
     """out = keep * x + step * scale * (load * right - K x), and right · out for each plane.
 
     `weights` is (keep, step, load), which makes this a product, a residual or a Jacobi step.
-    `grid` holds the coefficients, springs to the ground, the row's length and Lamé's constants.
+    `grid` holds the coefficients, springs to the ground, the row's length and the law.
     `scratch` is (components, 8, slots + margin), and zero in its margins.
     """
-    coefficients, springs, row, lame, shear = grid
+    coefficients, springs, row, law = grid
     keep, step, load = weights
     _, components, slots = x.shape
     plane, line, lanes = components * slots, scratch.shape[2], lanes_of(x)
@@ -135,7 +165,7 @@ def sweep(
                 _spread(_conducted(a, modulus), scratch, to, line)
             else:
                 b, c = _modes(x, at + slots, row, plane), _modes(x, at + 2 * slots, row, plane)
-                a, b, c = _elastic(a, b, c, modulus * lame, modulus * shear)
+                a, b, c = _elastic(a, b, c, modulus, law)
                 _spread(a, scratch, to, line)
                 _spread(b, scratch, to + 8 * line, line)
                 _spread(c, scratch, to + 16 * line, line)
@@ -158,7 +188,7 @@ def sweep(
 
 
 @kernel(nogil=True)
-def energies(x: Array, row: int, lame: float, shear: float, out: Array) -> None:
+def energies(x: Array, row: int, law: Law, out: Array) -> None:
     """x'kx of each element, for a coefficient of one."""
     _, components, slots = x.shape
     plane, one = components * slots, read(np.ones(lanes_of(x)), 0)
@@ -170,7 +200,7 @@ def energies(x: Array, row: int, lame: float, shear: float, out: Array) -> None:
                 energy = _work(a, _conducted(a, one))
             else:
                 b, c = _modes(x, at + slots, row, plane), _modes(x, at + 2 * slots, row, plane)
-                on_a, on_b, on_c = _elastic(a, b, c, one * lame, one * shear)
+                on_a, on_b, on_c = _elastic(a, b, c, one, law)
                 energy = _work(a, on_a) + _work(b, on_b) + _work(c, on_c)
             store(out, i * slots + slot, energy)
 

@@ -4,6 +4,7 @@ An optimizer is a Python generator, a *job*. It yields each linear system that i
 is sent the solution, so that one solver can serve several cases at once.
 """
 
+import math
 from collections.abc import Generator, Iterable, Sequence
 from typing import NamedTuple, Protocol, TypeVar
 
@@ -73,3 +74,11 @@ def run(jobs: Iterable[Job[T]]) -> list[T]:
             solutions = solver.solve([running[index][1] for index in due])
             for index, solution in zip(due, solutions, strict=True):
                 advance(index, running[index][0], solution)
+
+
+def or_nan(job: Job[T]) -> Job[T | float]:
+    """The job's result, or NaN if one of its solves does not converge."""
+    try:
+        return (yield from job)
+    except NotConvergedError:
+        return math.nan

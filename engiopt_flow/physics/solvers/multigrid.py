@@ -77,10 +77,8 @@ def _advance(
 class _Level:
     """One grid's operator in one precision, with arrays in the layout of `bricks`."""
 
-    def __init__(
-        self, shape: Sequence[int], components: int, lame: tuple[float, float], dtype: Any
-    ) -> None:
-        self.shape, self.components, self._lame, self._dtype = shape, components, lame, dtype
+    def __init__(self, shape: Sequence[int], components: int, law: bricks.Law, dtype: Any) -> None:
+        self.shape, self.components, self.law, self._dtype = shape, components, law, dtype
         self.planes, self.rows, self.row = (size + 1 for size in shape)
         self._slots = _REGISTER * math.ceil(self.rows * self.row / _REGISTER)
         self.coefficients, self.free = self.zeros(1), self.zeros(components)
@@ -122,27 +120,28 @@ class _Level:
         if first not in self._scratch:
             line = self._slots + _REGISTER * (self.row // _REGISTER + 1)
             self._scratch[first] = aligned_zeros((self.components, 8, line), self._dtype)
-        grid = self.coefficients, self.springs, self.row, *self._lame
+        grid = self.coefficients, self.springs, self.row, self.law
         bricks.sweep(first, last, self._scratch[first], grid, *arguments, self.dots)
 
 
 class _Cycle:
     """The V-cycle from one grid down: `solution` becomes about K⁻¹ `right`."""
 
-    def __init__(self, level: _Level, matrix: Array, lame: tuple[float, float], work: float):
-        self.level, self._diagonal = level, matrix[0, 0]
+    def __init__(self, level: _Level, matrix: Array, work: float):
+        self.level, self._diagonal = level, matrix.diagonal()[: level.components, None, None]
         self.right, self.solution, self._spare, self._inverse = level.zeros(level.components, 4)
         # Two Jacobi steps at the roots of a Chebyshev polynomial. No design's largest eigenvalue,
         # relative to the diagonal, passes that of a single element.
-        largest = np.linalg.eigvalsh(matrix)[-1] / self._diagonal
+        roots = np.sqrt(matrix.diagonal())
+        largest = np.linalg.eigvalsh(matrix / np.outer(roots, roots))[-1]
         ends = largest * (1 + 1 / _SMOOTHED_RANGE) / 2, largest * (1 - 1 / _SMOOTHED_RANGE) / 2
         self._steps = [1 / (ends[0] + sign * ends[1] / math.sqrt(2)) for sign in (1, -1)]
         shape = [(size + 1) // 2 for size in level.shape]
-        coarse = _Level(shape, level.components, lame, np.float32)
+        coarse = _Level(shape, level.components, level.law, np.float32)
         coarse.springs = coarse.zeros(level.components)
         self._coarse: _Cycle | _Coarsest
         if _band_work(shape, level.components) > work:
-            self._coarse = _Cycle(coarse, matrix, lame, work)
+            self._coarse = _Cycle(coarse, matrix, work)
         else:
             self._coarse = _Coarsest(coarse, matrix)
 
@@ -154,7 +153,7 @@ class _Cycle:
         sums = padded[1:] + padded[:-1]
         sums = sums[:, 1:] + sums[:, :-1]
         sums = sums[:, :, 1:] + sums[:, :, :-1]
-        diagonal, free = np.float32(self._diagonal) * sums[:, None], level.nodes(level.free)
+        diagonal, free = self._diagonal.astype(np.float32) * sums[:, None], level.nodes(level.free)
         springs = level.springs if len(level.springs) else self._spare
         if springs is self._spare:
             np.multiply(1 - free, diagonal, out=level.nodes(springs))
@@ -204,16 +203,16 @@ class _Coarsest:
 
 
 class MultigridSolver:
-    """Solves on a box of unit cubes. Component c of a displacement points along axis c.
+    """Solves on a box of equal elements. Component c of a displacement points along axis c.
 
     `held` is (*nodes, components), with one component for heat and three for elasticity. `matrix`
-    is an element's, and `lame` holds the two constants that it was made from.
+    is an element's, and `law` is what an elastic one was made from.
     """
 
     lanes = 1
 
-    def __init__(self, held: Array, matrix: Array, lame: tuple[float, float] = (0.0, 0.0)) -> None:
-        self._held, self._matrix, self._lame = held, matrix, lame
+    def __init__(self, held: Array, matrix: Array, law: bricks.Law = (0, 0, 1, 1, 1)) -> None:
+        self._held, self._matrix, self._law = held, matrix, law
         self._shape, components = tuple(size - 1 for size in held.shape[:3]), held.shape[3]
         # The longest axis comes first: threads share it, and it leaves the narrowest band.
         self._axes = np.argsort(np.negative(self._shape), kind="stable")
@@ -224,12 +223,16 @@ class MultigridSolver:
         """Those of the latest solve."""
 
     def _allocate(self) -> None:
-        held, matrix, lame, components = self._held, self._matrix, self._lame, len(self._components)
+        held, components = self._held, len(self._components)
+        law: Any = tuple(map(float, (*self._law[:2], *np.array(self._law[2:])[self._axes])))
+        places = np.arange(8 * components).reshape(2, 2, 2, components).transpose(*self._axes, 3)
+        order = places[..., self._components].ravel()
+        matrix = self._matrix[np.ix_(order, order)]
         shape = [self._shape[axis] for axis in self._axes]
-        self._exact, rough = (_Level(shape, components, lame, t) for t in (np.float64, np.float32))
+        self._exact, rough = (_Level(shape, components, law, t) for t in (np.float64, np.float32))
         self._put(~held, self._exact.free)
         rough.free[...] = self._exact.free
-        self._cycle = _Cycle(rough, matrix, lame, max(_COARSEST_WORK * held.size, 1e6))
+        self._cycle = _Cycle(rough, matrix, max(_COARSEST_WORK * held.size, 1e6))
         self._vectors = self._exact.zeros(components, 4)
 
     def solve(self, systems: Sequence[System]) -> list[Array | None]:
@@ -242,7 +245,7 @@ class MultigridSolver:
         level = self._exact
         with self._busy:
             self._put(solution, self._vectors[0])
-            bricks.energies(self._vectors[0], level.row, *self._lame, out := level.zeros(1))
+            bricks.energies(self._vectors[0], level.row, level.law, out := level.zeros(1))
         return np.ascontiguousarray(level.elements(out).transpose(np.argsort(self._axes)))
 
     @cached_property

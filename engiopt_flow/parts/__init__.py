@@ -1,0 +1,1 @@
+"""A user's own part, from its file to a task."""
