@@ -3,7 +3,7 @@
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Protocol
 
@@ -52,10 +52,10 @@ class Attachments:
 class DesignAids:
     """What `design` can use of a task beside `optimize_batch`. All of it is optional."""
 
-    exact: Callable[[Array, Conditions], list[float]] | None = None
-    """The objective that `optimize` minimizes, where the benchmark's `simulate` has quirks."""
-    sharpen: Callable[[Array, Row], Array] | None = None
-    """Optimizes a design on to solid and void, with a grey edge of about one element."""
+    simulate_solids: Callable[[Array, Conditions], list[float]] | None = None
+    """In place of `simulate_batch`, where that has the benchmark's quirks."""
+    sharpen: Callable[[Array, Row], Iterator[Array]] | None = None
+    """Optimizes a design on to solid and void, in one way after another."""
     penalty: float = 1.0
     """The power of the density that an element's stiffness follows."""
     finer_is_fine: bool = False

@@ -1,5 +1,6 @@
 """Pictures of one design: its densities, its solid, and a part's set-up and stress."""
 
+import itertools
 import io
 import math
 from typing import TYPE_CHECKING, Any
@@ -40,7 +41,9 @@ def _panels(size: Array, count: int) -> tuple[Figure, Any]:
     columns = 1 if count == 1 or (count == 2 and ratio < 0.4) else 2
     rows, width = math.ceil(count / columns), 8 if columns == 1 else 6.5
     figure = Figure((width * columns + 1, (0.85 * width * ratio + 1) * rows), layout="constrained")
-    return figure, [figure.add_subplot(rows, columns, place + 1) for place in range(count)]
+    first = figure.add_subplot(rows, columns, 1)
+    others = (figure.add_subplot(rows, columns, n + 1, sharex=first, sharey=first) for n in range(1, count))
+    return figure, [first, *others]
 
 
 def draw_densities(density: Array) -> bytes:
@@ -100,9 +103,11 @@ def _marks(axis: Any, setup: "Setup", cases: list[str]) -> None:
     size = max(setup.part.size)
 
     def dots(nodes: Array, **style: Any) -> None:
-        points = np.argwhere(to_xyz(nodes)) * setup.spacing
-        if len(points) > _MOST_MARKS:
-            points = np.random.default_rng(0).permutation(points)[:_MOST_MARKS]
+        places = np.argwhere(to_xyz(nodes))
+        places, offsets = places * setup.spacing, places - places.min(axis=0)
+        for stride in itertools.count(1):
+            if len(points := places[(offsets % stride == 0).all(axis=1)]) <= _MOST_MARKS:
+                break
         size = 60 if len(points) < 4 else 9
         axis.scatter(*(points @ view.T).T, size, lw=0, zorder=3, **style)
 
@@ -162,7 +167,7 @@ def draw_setup(setup: "Setup") -> bytes:
     _marks(axis, setup, list(setup.forces))
     axis.set_title(
         f"{setup.part.name}: {' × '.join(map(str, counts))} elements of {setup.element:.3g} mm\n"
-        "Grey is free to design, dark blue is kept, and the rest is void.",
+        "Grey is free to design, dark blue is kept, the rest is void.",
         parse_math=False,
         size=10,
     )

@@ -145,8 +145,17 @@ class _Cutter:
 
 
 def solidify(task: Task, design: Design) -> Solid:
+    """The first solid that can be used, or else the best that was tried."""
+    sharpen, tried = task.aids.sharpen, []
+    for density in sharpen(design.density.clip(0, 1), design.conditions) if sharpen else [design.density]:
+        tried.append(_checked_solid(task, design, density))
+        if not tried[-1].fault:
+            return tried[-1]
+    return min(tried, key=lambda solid: solid.objective)
+
+
+def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
     row, aids = design.conditions, task.aids
-    density = aids.sharpen(design.density.clip(0, 1), row) if aids.sharpen else design.density
     cutter = _Cutter(task, design, density)
     outline = cutter.cut(design.volume)
     filled, analysis = cutter.densities(outline), None
@@ -156,7 +165,7 @@ def solidify(task: Task, design: Design) -> Solid:
     else:
         # An element that the surface cuts is as stiff as its solid share.
         stiffness = filled[None] ** (1 / aids.penalty)
-        [objective] = (aids.exact or task.simulate_batch)(stiffness, task.spec.parse(row, rows=1))
+        [objective] = (aids.simulate_solids or task.simulate_batch)(stiffness, task.spec.parse(row, rows=1))
         tolerated = TOLERATED_LOSS
     volume = outline.measure() / outline.size.prod() / cutter.space
     thinnest = (outline.mirrored() if aids.half else outline).thinnest_member(

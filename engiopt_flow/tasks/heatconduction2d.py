@@ -57,7 +57,7 @@ class HeatConduction2D(Task):
 
     @property
     def aids(self) -> DesignAids:
-        return DesignAids(exact=self._exact_batch, sharpen=self._sharpen)
+        return DesignAids(simulate_solids=self._simulate_solids, sharpen=self._sharpen)
 
     # Physics is imported on use, because numba is slow to load and a finished run needs none.
 
@@ -88,11 +88,11 @@ class HeatConduction2D(Task):
             for plate, start, volume in self._cases(starts, conditions)
         ]
 
-    def _exact_batch(self, designs: Array, conditions: Conditions) -> list[float]:
+    def _simulate_solids(self, designs: Array, conditions: Conditions) -> list[float]:
         from engiopt_flow.physics.solvers.jobs import run
 
         return [
-            run([plate.analyse(np.ascontiguousarray(design))])[0][0]
+            run([plate.analyse_solid(design)])[0][0]
             for plate, design, _ in self._cases(designs, conditions)
         ]
 
@@ -101,7 +101,7 @@ class HeatConduction2D(Task):
 
         return Attachments(None, sink_nodes(self.shape[0], row["length"]))
 
-    def _sharpen(self, design: Array, row: Row) -> Array:
+    def _sharpen(self, design: Array, row: Row) -> Iterator[Array]:
         """With a solid rim along the sink, which is the base that makes all branches one body."""
         from engiopt_flow.physics.equations.heat import plate
         from engiopt_flow.physics.optimizers.projection import Projection
@@ -109,7 +109,7 @@ class HeatConduction2D(Task):
 
         sink = self.support(row).held_nodes
         projection = Projection(Regions(sink, np.zeros_like(sink)), sink, row["volume"], 1.3)
-        return run([projection.sharpen(plate(self.shape[0], row["length"]).analyse, design)])[0]
+        return projection.sharpen(plate(self.shape[0], row["length"]).analyse_solid, design)
 
     def _cases(
         self, designs: Array | None, conditions: Conditions

@@ -1,7 +1,7 @@
 """The common part of minimum-compliance tasks. A new one only places supports and loads."""
 
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -85,7 +85,7 @@ class StructuralTask(Task):
             np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, held.any(axis=-1)
         )
 
-    def _sharpen(self, design: Array, row: Row) -> Array:
+    def _sharpen(self, design: Array, row: Row) -> Iterator[Array]:
         from engiopt_flow.physics.equations.elasticity import Loading, structure_for
         from engiopt_flow.physics.optimizers.projection import Projection, load_pads
         from engiopt_flow.physics.solvers.jobs import run
@@ -97,7 +97,7 @@ class StructuralTask(Task):
         overhang = bool(row.get("overhang_constraint"))
         projection = Projection(regions, held, row["volfrac"], member, overhang)
         loading = Loading(structure_for(self._held()), self.force(row), 1e-3)
-        return run([projection.sharpen(loading.compliance, design)])[0]
+        return projection.sharpen(loading.compliance, design)
 
     def _held(self) -> Array:
         held, nodes = np.asarray(self.held(), bool), (*(n + 1 for n in self.shape), len(self.shape))

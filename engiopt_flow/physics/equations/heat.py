@@ -48,7 +48,7 @@ def _conductances(density: Array, rule: Array) -> Array:
 
 
 @kernel()
-def _gradient(density: Array, temperature: Array, rule: Array) -> tuple[float, Array]:
+def _gradient(density: Array, temperature: Array, rule: Array, weight: float) -> tuple[float, Array]:
     """The smoothness penalty, and the gradient of the whole objective."""
     cells = len(density) - 1
     gradient, penalty = np.zeros_like(density), 0.0
@@ -60,8 +60,8 @@ def _gradient(density: Array, temperature: Array, rule: Array) -> tuple[float, A
                 middle = temperature[corner]
                 flux = (middle - temperature[first]) ** 2 + (middle - temperature[last]) ** 2
                 by_a, by_b, by_c = a - b, 2 * b - a - c, c - b
-                by_a, by_b, by_c = SMOOTHNESS * by_a, SMOOTHNESS * by_b, SMOOTHNESS * by_c
-                penalty += SMOOTHNESS * ((b - a) ** 2 + (b - c) ** 2) / 2
+                by_a, by_b, by_c = weight * by_a, weight * by_b, weight * by_c
+                penalty += weight * ((b - a) ** 2 + (b - c) ** 2) / 2
                 for q in range(len(rule)):
                     square = (rule[q, 0] * a + rule[q, 1] * b + rule[q, 2] * c) ** 2
                     slope = 2.5 * (1 - VOID_CONDUCTIVITY) * rule[q, 3] * square * square * flux
@@ -116,14 +116,18 @@ class Plate:
         """The integral of the density."""
         return weighted_sum(self.mass, density)
 
-    def analyse(self, density: Array, rule: Array = DEGREE_THREE) -> Job[tuple[float, Array]]:
+    def analyse(self, density: Array, rule: Array = DEGREE_THREE, smoothness: float = SMOOTHNESS) -> Job[tuple[float, Array]]:
         """The objective and its gradient, which is exact under the default `rule`."""
         heat = SOURCE * self.mass
         conductances = _conductances(density, DEGREE_THREE)[self._is_edge]
         flat = yield System(self.solver, conductances, heat.ravel())
         temperature = flat.reshape(density.shape)
-        penalty, gradient = _gradient(density, temperature, rule)
+        penalty, gradient = _gradient(density, temperature, rule, smoothness)
         return weighted_sum(heat, temperature) + penalty, gradient
+
+    def analyse_solid(self, density: Array) -> Job[tuple[float, Array]]:
+        """Without the smoothness penalty, which is no physics and would only count a solid's edges."""
+        return self.analyse(np.ascontiguousarray(density), smoothness=0.0)
 
     def optimize(
         self, start: Array | None, volume: float, max_iter: int, tolerance: float

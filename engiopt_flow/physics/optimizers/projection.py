@@ -6,7 +6,7 @@ and has the volume. The cut at three quarters is the same design *eroded*, and i
 is minimized. A member that is too thin has no eroded core, so it costs material and gains nothing.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
 import numpy as np
 from scipy import ndimage
@@ -17,7 +17,7 @@ from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.filters import cone_filter, print_layers, print_layers_adjoint
 from engiopt_flow.physics.kernels import kernel
 from engiopt_flow.physics.optimizers.converge import has_converged
-from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError
+from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError, run
 from engiopt_flow.system import progress
 from engiopt_flow.system.arrays import Array
 
@@ -74,14 +74,13 @@ class Projection:
         self._sharpest = SHARPNESS * max(min(self._radius, 10.0), 3.2)
         if overhang:
             attached = attached | (np.indices(shape)[0] == shape[0] - 1)
-        # The blueprint meets a boundary squarely. Erosion also eats from the boundary, or members
-        # along it could be half as wide, but not at supports and not across a thin plate.
+        # Beyond the boundary is void, or a member along it could be half as wide. That does not
+        # hold at a support, which a member meets squarely, nor across a thin plate.
         inside = self._blur(np.logical_not(regions.void).astype(float)).clip(1e-9)
         wide = tuple(axis for axis, size in enumerate(shape) if size >= 1.5 * member)
         most = self._blur(np.ones(shape)).max(axis=wide, keepdims=True)
         exposed = (2 * ndimage.distance_transform_edt(~attached) / self._radius - 1).clip(0, 1)
-        self._blueprint_scale = 1 / inside
-        self._eroded_scale = 1 / (inside + (most - inside) * exposed)
+        self._scale = 1 / (inside + (most - inside) * exposed)
 
     def optimize(
         self,
@@ -100,8 +99,8 @@ class Projection:
         last_move, multiplier, failure = np.zeros(x.shape), 0.0, None
         try:
             while True:
-                blurred = self._blur(x)
-                eroded, slope = _cut(blurred * self._eroded_scale, sharpness, ERODED_LEVEL)
+                blurred = self._blur(x) * self._scale
+                eroded, slope = _cut(blurred, sharpness, ERODED_LEVEL)
                 eroded = self._regions.impose(eroded)
                 objective, gradient = yield from analyse(
                     print_layers(eroded)[0].clip(0, 1) if self._overhang else eroded
@@ -111,7 +110,7 @@ class Projection:
                 )
                 objectives.append(shown)
                 progress.detail(f"call {len(objectives)}")
-                blueprint, blueprint_slope = _cut(blurred * self._blueprint_scale, sharpness, 0.5)
+                blueprint, blueprint_slope = _cut(blurred, sharpness, 0.5)
                 excess = self._regions.impose(blueprint).sum() - self._material
                 last_stage += [objective] * (sharpness == self._sharpest)
                 if self._is_trivial() or (
@@ -125,8 +124,8 @@ class Projection:
                     break
                 if self._overhang:
                     [gradient] = print_layers_adjoint(eroded, gradient[None])
-                benefit = self._blur(-gradient * slope * self._eroded_scale * free).clip(0)
-                cost = self._blur(blueprint_slope * self._blueprint_scale * free)
+                benefit = self._blur(-gradient * slope * self._scale * free).clip(0)
+                cost = self._blur(blueprint_slope * self._scale * free)
                 updated, multiplier = _update(x, benefit, cost, moves, excess, multiplier)
                 # A variable that turns back has overshot, so it takes shorter steps.
                 move = updated - x
@@ -141,9 +140,15 @@ class Projection:
         design = self._design(blurred, sharpness)
         return Trajectory(np.array(objectives), volumes, design, failure=failure)
 
-    def sharpen(self, analyse: Analysis, design: Array) -> Job[Array]:
-        """Another optimizer's grey result, carried on to solid and void."""
-        return (yield from self.optimize(analyse, design, 200, 1e-3)).design
+    def sharpen(self, analyse: Analysis, design: Array) -> Iterator[Array]:
+        """Another optimizer's grey result, carried on to solid and void.
+
+        Grey members can vanish on the way, so later results start from ever less of it.
+        """
+        even = np.full(design.shape, self._material / self._regions.space)
+        for share in (1.0, 0.5, 0.0):
+            start = share * design + (1 - share) * even
+            yield run([self.optimize(analyse, start, 200, 5e-4)])[0].design
 
     def _is_trivial(self) -> bool:
         """Whether the volume leaves nothing to choose."""
@@ -165,7 +170,7 @@ class Projection:
             return _FIRST_SHARPNESS, _BLUNT_STEPS, start
         sharpness, x = self._sharpest if grey < 0.45 else self._sharpest / 2, start
         for _ in range(20):  # find the variables whose blueprint is the start
-            blueprint, _ = _cut(self._blur(x) * self._blueprint_scale, sharpness, 0.5)
+            blueprint, _ = _cut(self._blur(x) * self._scale, sharpness, 0.5)
             x = regions.impose(
                 (x + 0.7 * self._blur(regions.free * (start - blueprint))).clip(0, 1)
             )
@@ -173,12 +178,12 @@ class Projection:
 
     def _design(self, blurred: Array, sharpness: float) -> Array:
         """The blueprint, cut at the level that has exactly the volume."""
-        regions, levels = self._regions, blurred * self._blueprint_scale
+        regions = self._regions
         if self._is_trivial():
-            return regions.impose(np.full(levels.shape, float(self._material > regions.space - 1)))
+            return regions.impose(np.full(blurred.shape, float(self._material > regions.space - 1)))
 
         def design(shift: float) -> Array:
-            return regions.impose(_cut(levels + shift, sharpness, 0.5)[0].clip(0, 1))
+            return regions.impose(_cut(blurred + shift, sharpness, 0.5)[0].clip(0, 1))
 
         return design(brentq(lambda shift: design(shift).sum() - self._material, -1, 1, xtol=1e-7))
 
