@@ -6,7 +6,7 @@ Names are imported on first use, so that `engiopt --help` and physics workers ne
 import importlib
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 
 if TYPE_CHECKING:
     from engiopt_flow.core.conditions import Condition as Condition

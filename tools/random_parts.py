@@ -1,8 +1,8 @@
 """Designs seeded random parts and beams, and checks each STL from the file alone.
 
-    python tools/random_parts.py 2d 100
-    python tools/random_parts.py 3d 20
-    python tools/random_parts.py overhang 30      # also: beams2d, beams3d, heatconduction2d
+python tools/random_parts.py 2d 100
+python tools/random_parts.py 3d 20
+python tools/random_parts.py overhang 30      # also: beams2d, beams3d, heatconduction2d
 """
 
 import argparse
@@ -79,7 +79,9 @@ def part_faults(file: Path, mesh: Any) -> list[str]:
     step = setup.element / (4 if setup.thickness else 2)
     solid, centres = voxels(mesh, setup.part.size, step)
     space = (deepest(setup.void_shapes, centres) < 0).mean() * np.prod(setup.part.size)
-    faults = ["volume"] * bool(abs(mesh.volume / (setup.thickness or 1) / space / setup.volfrac - 1) > 0.02)
+    faults = ["volume"] * bool(
+        abs(mesh.volume / (setup.thickness or 1) / space / setup.volfrac - 1) > 0.02
+    )
     radius = (setup.min_member - setup.element) / step / 2
     room = ndimage.distance_transform_edt(np.pad(solid, 1))[(slice(1, -1),) * solid.ndim]
     away = ndimage.distance_transform_edt(room < radius)
@@ -109,7 +111,9 @@ def try_one(kind: str, seed: int, folder: Path) -> tuple[Any, list[str]]:
     if kind in ("2d", "3d"):
         (problem := folder / f"{seed}.toml").write_text(random_part(rng, int(kind[0])))
     else:
-        ranges = ef.load_task(problem).spec.parse(ef.load_task(problem).recipe().conditions).ranges()
+        ranges = (
+            ef.load_task(problem).spec.parse(ef.load_task(problem).recipe().conditions).ranges()
+        )
         conditions = {name: rng.uniform(*ends) for name, ends in ranges.items()}
         conditions |= {"overhang_constraint": True} if kind == "overhang" else {}
     [design] = ef.design(problem, conditions, out=out, overwrite=True)
@@ -144,7 +148,7 @@ def main() -> None:
             if faults:
                 print(f"{seed}: written, but {', '.join(faults)}", flush=True)
     print(
-        f"{len(ratios)} of {arguments.count} written, {faulty} of them faulty. Solid over densities: "
+        f"{len(ratios)} of {arguments.count} written, {faulty} of them faulty. Objective ratio: "
         f"median {np.median(ratios):.3f}, worst {max(ratios):.3f}. Calls: median "
         f"{np.median(calls):g}, most {max(calls)}. {time.perf_counter() - started:.0f} s."
     )

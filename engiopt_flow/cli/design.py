@@ -111,9 +111,8 @@ def main(arguments: Sequence[str]) -> None:
     elif own.preview is not None:
         print(f"Wrote {own.preview}")
     else:
-        print(
-            f"{spec.name}, {shape_text(task.part.counts if isinstance(task, PartTask) else spec.shape)}"
-        )
+        grid = task.part.counts if isinstance(task, PartTask) else spec.shape
+        print(f"{spec.name}, {shape_text(grid)}")
         _print(results, spec)
         if task.aids.half and files:
             print(_WHOLE if geometry.mirror else _HALF)

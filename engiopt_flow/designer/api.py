@@ -8,7 +8,6 @@ from typing import Any
 from engiopt_flow.core.conditions import Columns
 from engiopt_flow.core.settings import take
 from engiopt_flow.core.spec import Shape
-from engiopt_flow.core.task import Task
 from engiopt_flow.designer.design import Design, Designer, Search
 from engiopt_flow.designer.export import Geometry
 from engiopt_flow.designer.output import (
@@ -23,7 +22,7 @@ from engiopt_flow.system.errors import InputError, unknown
 
 
 def design(
-    problem: str | Path | type[Task] = "beams2d",
+    problem: Any = "beams2d",
     conditions: Columns | None = None,
     *,
     out: str | Path | Sequence[str | Path] = (),
@@ -34,8 +33,9 @@ def design(
 ) -> list[Design]:
     """An optimized design for each row of conditions.
 
-    `settings` are the fields of `Search`, `Geometry` and the task's `Options`. Conditions may also be given
-    by name, as in `design("beams2d", volfrac=0.3)`. `out` names files for a single row.
+    `settings` are the fields of `Search`, `Geometry` and the task's `Options`. Conditions may
+    also be given by name, as in `design("beams2d", volfrac=0.3)`. `out` names files
+    for a single row.
     """
     kind = task_class(problem)
     spec, options = kind.default_spec, take(kind.Options, settings)

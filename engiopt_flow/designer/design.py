@@ -34,7 +34,7 @@ BATCH_ELEMENTS = 1_000_000
 @dataclass(frozen=True)
 class Search:
     model: str = "pretrained"
-    """pretrained, coarse, or a finished run's folder. Where no model ships, pretrained is coarse."""
+    """pretrained, coarse, or a run's folder. Where no model ships, pretrained means coarse."""
     generator: str | None = None
     """The ./file.py:Class of that run, if it is someone else's."""
     candidates: int = 1
@@ -65,14 +65,14 @@ class Design:
     """The objective of `density` itself."""
     volume: float
     iterations: int
-    """Solver calls, over all candidates. Those on coarser grids count by their share of elements."""
+    """Solver calls, over all candidates. One on a coarser grid counts by its share of elements."""
     seconds: float
     """Sampling, polishing and optimizing; for a batch, this case's share."""
     notes: tuple[str, ...] = ()
     cold: "Design | None" = None
     """With `compare`, the same problem from the cold start."""
     solid: dict[str, Any] | None = None
-    """From `design`, for a part: what the check of its solid found, as the command's JSON has it."""
+    """From `design`, where it made a solid: what the check found, as in the command's JSON."""
 
 
 class Designer:

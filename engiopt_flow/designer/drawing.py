@@ -1,7 +1,7 @@
 """Pictures of one design: its densities, its solid, and a part's set-up and stress."""
 
-import itertools
 import io
+import itertools
 import math
 from typing import TYPE_CHECKING, Any
 
@@ -42,7 +42,10 @@ def _panels(size: Array, count: int) -> tuple[Figure, Any]:
     rows, width = math.ceil(count / columns), 8 if columns == 1 else 6.5
     figure = Figure((width * columns + 1, (0.85 * width * ratio + 1) * rows), layout="constrained")
     first = figure.add_subplot(rows, columns, 1)
-    others = (figure.add_subplot(rows, columns, n + 1, sharex=first, sharey=first) for n in range(1, count))
+    others = (
+        figure.add_subplot(rows, columns, n + 1, sharex=first, sharey=first)
+        for n in range(1, count)
+    )
     return figure, [first, *others]
 
 
@@ -102,7 +105,7 @@ def _marks(axis: Any, setup: "Setup", cases: list[str]) -> None:
     view = np.eye(2) if setup.void.ndim == 2 else VIEW[:2]
     size = max(setup.part.size)
 
-    def dots(nodes: Array, **style: Any) -> None:
+    def dots(nodes: Any, **style: Any) -> None:
         places = np.argwhere(to_xyz(nodes))
         places, offsets = places * setup.spacing, places - places.min(axis=0)
         for stride in itertools.count(1):
@@ -216,7 +219,8 @@ def draw_stress(outline: Outline, analysis: Analysis, warning: str = "") -> byte
         _frame(axis, outline.size)
         _marks(axis, setup, [name])
         found = case.summary()
-        title = f"{name}: deflection {number(found['deflection'])} mm, peak {number(found['stress'])} MPa"
+        deflection, stress = number(found["deflection"]), number(found["stress"])
+        title = f"{name}: deflection {deflection} mm, peak {stress} MPa"
         axis.set_title(title, parse_math=False, size=10)
     figure.colorbar(scale, ax=panels, label="von Mises stress, MPa", extend="max", shrink=0.8)
     figure.suptitle(

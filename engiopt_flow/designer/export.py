@@ -1,4 +1,4 @@
-"""Designs as files: densities as npy, a solid as SVG or STL, and either as a PNG or for ParaView."""
+"""Designs as files: densities as npy, a solid as SVG or STL, and fields for ParaView."""
 
 import io
 import re

@@ -83,9 +83,13 @@ class Outline:
         solid = self.depth > 0
         if not solid.any():
             return 0.0
-        # A point on the box's face lies on the surface. Any other outside point is beyond it.
-        room = 2 * ndimage.distance_transform_edt(np.pad(solid, 1)).astype(np.float32) - 1
-        room, around = room[(slice(1, -1),) * solid.ndim], np.ones((3,) * solid.ndim)
+        # The distance to the nearest outside point, less that point's own distance to the surface.
+        # A member's middle lies up to half a step from the lattice, which the last term allows for.
+        depth = np.pad((self.depth / np.float32(self.step)).clip(-1, 1), 1, constant_values=-1)
+        away, nearest = ndimage.distance_transform_edt(depth > 0, return_indices=True)
+        room = (2 * (away + depth[tuple(nearest)]) + 0.5)[(slice(1, -1),) * solid.ndim]
+        del away, nearest
+        room, around = room.astype(np.float32), np.ones((3,) * solid.ndim)
         exempt = solid & (np.zeros_like(solid) if exempt is None else exempt)
 
         def misses(width: float) -> bool:
@@ -95,10 +99,10 @@ class Outline:
             away = ndimage.distance_transform_edt(~core)
             if (solid & (away > 1.25 * width + 2)).any():
                 return True
-            rolled = solid & (away <= width / 2)
+            rolled = solid & (away <= width / 2 + 1)
             return ndimage.label(rolled, around)[1] > ndimage.label(solid, around)[1]
 
-        widths = np.unique(room[solid].round())
+        widths = np.arange(0.5, room[solid].max() + 0.5, 0.5)
         first = bisect_left(widths, True, key=misses)
         return float(min(widths[max(first - 1, 0)] * self.step, self.size.min()))
 
@@ -149,7 +153,7 @@ class Outline:
         return self._coordinates(places, max(self.step / 200, 1e-6 * self.size.max())), faces
 
     def triangles(self, thickness: float = 1.0) -> Array:
-        """(n, 3, 3): a closed surface that faces outward. In 2D it runs from z = 0 to `thickness`."""
+        """(n, 3, 3): a closed surface that faces outward. A 2D one runs up to z = `thickness`."""
         if not (self.depth > 0).any():
             return np.empty((0, 3, 3))
         if self.depth.ndim == 3:

@@ -1,4 +1,4 @@
-"""Turns a design into a solid of the same volume, analyses that, and judges whether it can be used."""
+"""Turns a design into a solid of the same volume, and judges whether that can be used."""
 
 from dataclasses import dataclass, replace
 from functools import cache
@@ -147,7 +147,9 @@ class _Cutter:
 def solidify(task: Task, design: Design) -> Solid:
     """The first solid that can be used, or else the best that was tried."""
     sharpen, tried = task.aids.sharpen, []
-    for density in sharpen(design.density.clip(0, 1), design.conditions) if sharpen else [design.density]:
+    for density in (
+        sharpen(design.density.clip(0, 1), design.conditions) if sharpen else [design.density]
+    ):
         tried.append(_checked_solid(task, design, density))
         if not tried[-1].fault:
             return tried[-1]
@@ -165,7 +167,9 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
     else:
         # An element that the surface cuts is as stiff as its solid share.
         stiffness = filled[None] ** (1 / aids.penalty)
-        [objective] = (aids.simulate_solids or task.simulate_batch)(stiffness, task.spec.parse(row, rows=1))
+        [objective] = (aids.simulate_solids or task.simulate_batch)(
+            stiffness, task.spec.parse(row, rows=1)
+        )
         tolerated = TOLERATED_LOSS
     volume = outline.measure() / outline.size.prod() / cutter.space
     thinnest = (outline.mirrored() if aids.half else outline).thinnest_member(

@@ -155,6 +155,8 @@ class Evaluator:
         designs = pairs.designs
         if source == "cold":
             designs = uniform_designs(experiment.task.spec, pairs.conditions)
+            if experiment.task.regions(pairs.conditions.rows()[0]) is not None:
+                designs = experiment.task.polish(designs, pairs.conditions)
         elif source == "nearest":
             spec, known = experiment.task.spec, experiment.train_conditions
             asked = Folding(spec, pairs.conditions)

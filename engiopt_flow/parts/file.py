@@ -170,7 +170,7 @@ class _Reader:
     def read_parameters(self, given: Any) -> None:
         if not isinstance(given, dict) or len(given) > MAX_PARAMETERS:
             raise InputError(f"It takes up to {MAX_PARAMETERS} lines such as height = [10, 50].")
-        ranges = {}
+        ranges: dict[str, tuple[float, float]] = {}
         for name, ends in given.items():
             plain = name.lower().removeprefix("no_")
             if plain in FLAGS or name.lower() in map(str.lower, ranges):

@@ -29,7 +29,7 @@ def _cast(triangles: Array, us: Array, vs: Array, ws: Array, turns: Array, gaps:
 
 
 def cast(triangles: Array, us: Array, vs: Array, ws: Array) -> tuple[Array, Array]:
-    """Along the third axis: the signed crossings just before each point, and the gap to the nearest."""
+    """Along `ws`: the signed crossings just before each point, and its gap to the nearest."""
     shape, size = (len(us), len(vs), len(ws)), np.ptp(ws) or 1.0
     turns, gaps = np.zeros(shape, np.int16), np.full(shape, np.inf, np.float32)
     # Lines pass a hair toward the middle, so none runs along an edge or in the lattice's own face.

@@ -2,6 +2,7 @@
 
 import math
 from functools import cached_property, reduce
+from typing import Any
 
 import numpy as np
 from scipy import ndimage
@@ -47,7 +48,7 @@ class Setup:
             self.resultants: list[tuple[str, Array, Array]] = []
             """Each load's case, centre and total force."""
             self.forces = self._forces()
-            self.loaded = reduce(np.logical_or, (f.any(axis=-1) for f in self.forces.values()))
+            self.loaded: Any = reduce(np.logical_or, (f.any(axis=-1) for f in self.forces.values()))
             self._refuse_mechanisms()
             self.regions = self._regions()
 
@@ -74,12 +75,12 @@ class Setup:
         """How much of a region each node stands for."""
         shape = entry.shape(self._row)
         if isinstance(shape, Box):
-            lines = map(self._line_weights, self.nodes, shape.at, shape.size)
+            lines = list(map(self._line_weights, self.nodes, shape.at, shape.size))
             weights = reduce(np.multiply.outer, lines)
         else:
             # On a coarser grid, which only makes a start, a region grows to keep its nodes.
             reach = self.element * (0.75 if self._is_coarse else 1e-4)
-            lines = (self._line_weights(axis, axis[-1] / 2, axis[-1]) for axis in self.nodes)
+            lines = [self._line_weights(axis, axis[-1] / 2, axis[-1]) for axis in self.nodes]
             weights = reduce(np.multiply.outer, lines) * (shape.depth(self.nodes) >= -reach)
         if not weights.any():
             raise InputError(
@@ -167,5 +168,5 @@ class Setup:
         return {case: Loading(structure, force, residual) for case, force in self.forces.items()}
 
     def projection(self) -> Projection:
-        attached = elements_at(self.held.any(axis=-1))
+        attached = elements_at(self.held.sum(axis=-1) > 0)
         return Projection(self.regions, attached, self.volfrac, self.member)

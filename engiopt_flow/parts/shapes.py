@@ -90,7 +90,7 @@ def read_mesh(path: Path, inverted: bool = False) -> Mesh:
         raise InputError(f"There is no file {path}. Give its path relative to the part's file.")
     if path.stat().st_size > MAX_MESH_BYTES:
         raise InputError(
-            f"{path.name} is past the limit of {MAX_MESH_BYTES // 10**6} MB. Export it more coarsely."
+            f"{path.name} is past the limit of {MAX_MESH_BYTES // 10**6} MB. Export it coarser."
         )
     try:
         with path.open("rb") as file:

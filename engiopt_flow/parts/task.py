@@ -76,7 +76,7 @@ class PartTask(Task):
 
     def support(self, row: Row) -> Attachments:
         setup = self.setup(row)
-        return Attachments(setup.loaded, setup.held.any(axis=-1))
+        return Attachments(setup.loaded, setup.held.sum(axis=-1) > 0)
 
     def recipe(self) -> Recipe:
         from scipy.stats import qmc

@@ -211,7 +211,7 @@ class _Walk:
                 continue
             with suppress(Exception):  # it may be optional; else it fails again when it is needed
                 arguments = step.argval, function.__globals__, None, members.argval, level.argval
-                found.append(function.__builtins__["__import__"](*arguments))
+                found.append(getattr(function, "__builtins__")["__import__"](*arguments))  # noqa: B009
         return found
 
     def _instance(self, value: Any) -> list[Any]:

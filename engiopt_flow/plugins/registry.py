@@ -162,7 +162,7 @@ def load_task(
 ) -> "Task":
     """A task on the given grid, with the given fields of its `Options`.
 
-    `name` is a registered name, a part file, "file.py:Class" or a class. `workers=1` computes on one core in
-    this process, and None uses all cores.
+    `name` is a registered name, a part file, "file.py:Class" or a class. `workers=1` computes on
+    one core in this process, and None uses all cores.
     """
     return task_class(name)(shape, backend, workers, **options)

@@ -105,7 +105,6 @@ class HeatConduction2D(Task):
         """With a solid rim along the sink, which is the base that makes all branches one body."""
         from engiopt_flow.physics.equations.heat import plate
         from engiopt_flow.physics.optimizers.projection import Projection
-        from engiopt_flow.physics.solvers.jobs import run
 
         sink = self.support(row).held_nodes
         projection = Projection(Regions(sink, np.zeros_like(sink)), sink, row["volume"], 1.3)

@@ -82,13 +82,12 @@ class StructuralTask(Task):
     def support(self, row: Row) -> Attachments:
         held = self._held()
         return Attachments(
-            np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, held.any(axis=-1)
+            np.abs(np.where(held, 0, self.force(row))).sum(axis=-1) > 0, held.sum(axis=-1) > 0
         )
 
     def _sharpen(self, design: Array, row: Row) -> Iterator[Array]:
         from engiopt_flow.physics.equations.elasticity import Loading, structure_for
         from engiopt_flow.physics.optimizers.projection import Projection, load_pads
-        from engiopt_flow.physics.solvers.jobs import run
 
         loaded, held = (elements_at(nodes) for nodes in vars(self.support(row)).values())
         member, nothing = max(row["rmin"] / 2, 1.5), np.zeros(self.shape, bool)

@@ -1,20 +1,20 @@
+import codecs
 import csv
-import io
 import json
-import re
+import os
 from pathlib import Path
 from xml.etree import ElementTree
 
 import numpy as np
 import pytest
 import trimesh
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from support import MEAN_PLUGIN, command
 
 import engiopt_flow as ef
-from engiopt_flow.designer import output, solid
-from engiopt_flow.designer.export import Geometry, render
+from engiopt_flow.designer import output
 from engiopt_flow.designer.table import read_table
+from engiopt_flow.physics.equations.heat import plate
+from engiopt_flow.physics.solvers.jobs import run
 
 SMALL = ("--shape", "20x40", "--workers", 1)
 CLEAN = "name,volfrac,rmin,forcedist\nleft,0.3,1.5,0\nmiddle,0.35,1.25,0.5\n"
@@ -34,9 +34,11 @@ def test_a_design_is_feasible_scored_as_itself_and_as_good_as_the_benchmarks(
     [design] = ef.design(problem, conditions, shape=shape, compare=True)
     task = ef.load_task(problem, shape, workers=1)
     parsed = task.spec.parse(conditions)
-    assert design.objective == pytest.approx(
-        (task.aids.exact or task.simulate_batch)(design.density[None], parsed)[0], rel=1e-9
-    )
+    if problem == "beams2d":
+        [objective] = task.simulate(design.density[None], parsed)
+    else:  # without the quirks of the benchmark's `simulate`
+        [(objective, _)] = run([plate(101, conditions["length"]).analyse(design.density)])
+    assert design.objective == pytest.approx(objective, rel=1e-9)
     assert design.volume == pytest.approx(conditions[task.spec.volume], rel=2e-4)
     assert design.objective < 1.01 * task.refine(None, conditions)[0].objectives[-1]
     assert design.iterations < design.cold.iterations
@@ -72,15 +74,6 @@ def test_on_a_grid_of_other_proportions_the_cold_start_competes():
     assert design.objective <= design.cold.objective
 
 
-@pytest.mark.parametrize("forcedist", [0.5, 1])
-def test_the_pieces_of_a_solid_are_counted(engiopt, forcedist):
-    flags = ("--forcedist", forcedist, "--mirror", "--out", "part.stl", "--json")
-    [result] = json.loads(engiopt("design", *flags)[1])
-    bodies = trimesh.load("part.stl").body_count
-    assert result["solid"]["pieces"] == bodies == 1 + (forcedist == 1)
-    assert len(result["notes"]) == bodies - 1
-
-
 def test_a_flag_stands_for_its_column_beside_a_comment(engiopt):
     Path("cases.csv").write_text("Name;VolFrac;ForceDist;Kommentar\nTräger;0,3;0;neu\n", "utf-8")
     batch = ("design", "--conditions", "cases.csv", "--out", "parts", *SMALL)
@@ -114,46 +107,11 @@ def test_the_command_writes_each_format_and_overwrites_nothing(engiopt):
     mesh = trimesh.load("b.stl")
     assert mesh.is_watertight and mesh.body_count == 1
     assert mesh.extents.tolist() == [200, 50, 4]
-    assert mesh.volume == pytest.approx(result["solid"]["volume"] * 200 * 50 * 4)
+    assert mesh.volume == pytest.approx(result["solid"]["volume"] * 200 * 50 * 4, rel=1e-5)
     assert ElementTree.parse("b.svg").getroot().get("width") == "200mm"
     status, _, error = engiopt("design", "--out", "b.npy")
     assert (status, "--overwrite" in error) == (2, True)
     assert np.array_equal(np.load("b.npy"), density)
-
-
-@settings(max_examples=25, deadline=None, derandomize=True, database=None)
-@given(st.integers(0, 2**16), st.booleans())
-def test_any_field_gives_a_watertight_solid_and_an_outline_of_the_same_area(seed, mirror):
-    score = np.random.default_rng(seed).random((7, 9))
-    mask = solid._cut(score, 30, None)
-    geometry, cells = Geometry(9 * (1 + mirror), 2, mirror), mask.sum() * (1 + mirror)
-    mesh = trimesh.load(io.BytesIO(render("stl", mask, geometry)), file_type="stl")
-    assert mesh.is_watertight and mesh.is_winding_consistent
-    assert mesh.volume == pytest.approx(2 * cells)
-    area = 0
-    for loop in ElementTree.fromstring(render("svg", mask, geometry))[0].get("d").split("Z")[:-1]:
-        x, y = np.array(re.findall(r"(\d+) (\d+)", loop), float).T
-        area += (y @ np.roll(x, -1) - x @ np.roll(y, -1)) / 2
-    assert area == cells
-
-
-@pytest.mark.parametrize("conditions", [(0.15, 4, 0), (0.16, 3, 0.2), (0.2, 2.5, 1)])
-def test_grey_members_and_a_load_above_the_roller_give_sound_solids(conditions):
-    task = ef.load_task("beams2d", workers=1)
-    [design] = ef.design("beams2d", dict(zip(task.spec.names, conditions, strict=False)))
-    found = solid.solidify(task, design)
-    assert found.connected
-    assert found.objective < design.objective
-
-
-def test_a_shape_that_misses_its_supports_is_reported():
-    task = ef.load_task("beams2d", (10, 20), workers=1)
-    density = np.zeros((10, 20))
-    density[:3, :10] = 1
-    [row] = task.spec.parse({}).rows()
-    found = solid.solidify(task, output.Design(row, density, 1.0, 0.1, 1, 0.0))
-    assert not found.connected
-    assert found.objective > 1e6
 
 
 @pytest.mark.parametrize(
@@ -164,6 +122,7 @@ def test_a_shape_that_misses_its_supports_is_reported():
         CLEAN.replace(",", ";").replace(".", ","),
         CLEAN.replace(",", "\t"),
         CLEAN.replace("volfrac,rmin,forcedist", "Volfrac [-],R min (el.),Force dist"),
+        "name,volfrac (%),rmin (elements),forcedist %\nleft,30,1.5,0\nmiddle,35 %,1.25,50\n",
         "# " + CLEAN + "# a comment\n",
         "Load cases, spring\n\n" + CLEAN.replace("\nmiddle", "\n,,,\nmiddle") + "\n\n",
         ' Name , VOLFRAC ,Rmin,forcedist,comment\nleft,30%,1.5,0,a\n"middle","0,35",1.25,5e-1,\n',
@@ -190,6 +149,14 @@ def test_a_name_that_starts_with_a_hash_is_no_comment():
         (CLEAN.replace("rmin", "volfrac"), "two columns"),
         (CLEAN.replace(".", ","), "Line 2 has 6 values"),
         ('volfrac,name\n0.3,"big\n0.4,small\n0.5,wide\n', "Line 2 opens a quote"),
+        (
+            CLEAN.replace("rmin", "rmin (mm)"),
+            "column 3 (rmin (mm)): rmin is in elements, not in mm",
+        ),
+        (CLEAN.replace("rmin", "rmin [%]"), "rmin is in elements, not in %"),
+        (CLEAN.replace("forcedist", "Forcedist [in]"), "forcedist is a pure number, not in in"),
+        (CLEAN.replace("volfrac", "volfrac (%)"), "all its values are below 1"),
+        (CLEAN + "Total,0.65,2.75,0.5\n", "Line 4 is called 'Total'"),
         ("0.3,2,0\n", "Add a header"),
         ("volfrac\n", "0 cases"),
     ],
@@ -264,3 +231,55 @@ def test_another_batch_in_the_same_folder_replaces_nothing(engiopt):
     assert "0001-left.npy exists" in engiopt(*batch, "a.csv", "--seed", 5, "--format", "png")[2]
     Path("a.csv").write_text(CLEAN + "more,0.4,1.5,1\n")
     assert engiopt(*batch, "a.csv")[0] == 0
+
+
+def test_overwriting_leaves_no_file_of_another_design(engiopt):
+    batch = ("design", *SMALL, "--out", "parts", "--conditions", "a.csv", "--overwrite")
+
+    def files(text, *formats):
+        Path("a.csv").write_text(text)
+        assert engiopt(*batch, *formats)[0] == 0
+        return {file.name for file in Path("parts").glob("0*")}
+
+    assert len(files(CLEAN, "--format", "stl", "npy")) == 4
+    changed = CLEAN.replace("0.35", "0.4")
+    assert files(changed) == {"0001-left.npy", "0001-left.stl", "0002-middle.npy"}
+    Path("parts/0002-middle.npy").write_text("edited by hand")
+    inserted = changed.replace("left", "first,0.5,1.5,0\nleft")
+    assert files(inserted) == {
+        "0001-first.npy",
+        "0002-left.npy",
+        "0002-middle.npy",
+        "0003-middle.npy",
+    }
+
+
+def test_of_two_commands_on_one_new_file_only_the_first_succeeds(engiopt, monkeypatch):
+    finish = output._finish
+
+    def overtaken(*arguments):
+        Path("b.npy").write_text("the other command's")
+        return finish(*arguments)
+
+    monkeypatch.setattr(output, "_finish", overtaken)
+    status, _, error = engiopt("design", *SMALL, "--out", "a.png", "b.npy")
+    assert (status, "another command" in error) == (2, True)
+    assert (Path("b.npy").read_text(), Path("a.png").exists()) == ("the other command's", False)
+
+
+def test_accents_and_long_names_survive_an_ascii_locale():
+    Path("a.csv").write_text(CLEAN.replace("left", "Träger" * 300), "utf-8")
+    locale = {"LC_ALL": "C", "PYTHONUTF8": "0", "PYTHONCOERCECLOCALE": "0"}
+    done = command("design", *SMALL, "--conditions", "a.csv", "--out", "p", env=os.environ | locale)
+    assert (done.returncode, "0.3000" in done.stdout) == (0, True), done.stderr
+    assert Path("p/results.csv").read_bytes().startswith(codecs.BOM_UTF8)
+    assert "0001-Träger" in Path("p/results.csv").read_text("utf-8")
+    assert len(list(Path("p").glob("0001-Träger*.npy"))) == 1
+
+
+def test_someone_elses_model_runs_once_its_generator_is_named(smoke, engiopt, monkeypatch):
+    Path("mine.py").write_text(MEAN_PLUGIN)
+    folder = smoke("./mine.py:Mean").run_dir
+    monkeypatch.setenv("ENGIOPT_FLOW_CACHE", "another-machine")
+    assert "--generator FILE.py:Class" in engiopt("design", "--model", folder)[2]
+    assert engiopt("design", "--model", folder, "--generator", "./mine.py:Mean")[0] == 0

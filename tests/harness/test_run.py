@@ -274,3 +274,19 @@ def test_a_shape_may_be_text_and_the_shipped_model_loads_by_name(smoke):
     assert smoke("nearest", shape="10x20") == smoke("nearest")
     starts = ef.load_generator("pretrained").sample({"volfrac": [0.2, 0.35]})
     assert starts.mean(axis=(1, 2)) == pytest.approx([0.2, 0.35], abs=0.01)
+
+
+def test_the_coarse_start_counts_its_calls_by_their_share_of_the_elements(smoke):
+    result = smoke("coarse", shape=(20, 40), max_iter=50)
+    cases = RunFolder(result.run_dir).evaluation("test-model").cases()
+    conditions = dict(zip(result.record["conditions"], cases.conditions.T, strict=True))
+    conditions["rmin"] = np.maximum(conditions["rmin"] / 2, 1.2)
+    runs = ef.load_task("beams2d", SHAPE, workers=1).optimize(None, conditions, 100, 2e-3)
+    spent = np.mean([len(run.objectives) for run in runs]) / 4
+    assert result.metrics["start_calls"] == pytest.approx(spent)
+    fine = np.nan_to_num(cases.calls_to_target(), nan=50).mean()
+    assert result.metrics["calls_to_target"] == pytest.approx(fine + spent)
+    assert result.metrics["cog_with_start"] < result.rows["cold"]["cog_with_start"] / 2
+    assert smoke("coarse", problem="heatconduction2d", shape=(21, 21)).metrics["start_calls"] > 0
+    with pytest.raises(ef.InputError, match="cannot be halved"):
+        smoke("coarse", shape=(4, 20))

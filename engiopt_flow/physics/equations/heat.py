@@ -48,7 +48,9 @@ def _conductances(density: Array, rule: Array) -> Array:
 
 
 @kernel()
-def _gradient(density: Array, temperature: Array, rule: Array, weight: float) -> tuple[float, Array]:
+def _gradient(
+    density: Array, temperature: Array, rule: Array, weight: float
+) -> tuple[float, Array]:
     """The smoothness penalty, and the gradient of the whole objective."""
     cells = len(density) - 1
     gradient, penalty = np.zeros_like(density), 0.0
@@ -116,7 +118,9 @@ class Plate:
         """The integral of the density."""
         return weighted_sum(self.mass, density)
 
-    def analyse(self, density: Array, rule: Array = DEGREE_THREE, smoothness: float = SMOOTHNESS) -> Job[tuple[float, Array]]:
+    def analyse(
+        self, density: Array, rule: Array = DEGREE_THREE, smoothness: float = SMOOTHNESS
+    ) -> Job[tuple[float, Array]]:
         """The objective and its gradient, which is exact under the default `rule`."""
         heat = SOURCE * self.mass
         conductances = _conductances(density, DEGREE_THREE)[self._is_edge]
@@ -126,7 +130,7 @@ class Plate:
         return weighted_sum(heat, temperature) + penalty, gradient
 
     def analyse_solid(self, density: Array) -> Job[tuple[float, Array]]:
-        """Without the smoothness penalty, which is no physics and would only count a solid's edges."""
+        """Without the smoothness penalty, which would only count a solid's edges."""
         return self.analyse(np.ascontiguousarray(density), smoothness=0.0)
 
     def optimize(

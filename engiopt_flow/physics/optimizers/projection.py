@@ -24,12 +24,13 @@ from engiopt_flow.system.arrays import Array
 Analysis = Callable[[Array], Job[tuple[float, Array]]]
 """From densities to their objective and its gradient."""
 
-ERODED_LEVEL = 0.75
+ERODED_LEVELS = 0.6, 0.75
+"""At first, and in the end."""
 RADIUS = {2: 1.15, 3: 1.25}
 """The blur's radius over the width of the thinnest member that keeps a core, by the axes."""
 SHARPNESS = 2.5
 """The last cut's steepness over the radius. Its grey edge is then about one element wide."""
-_FIRST_SHARPNESS, _SHARPENING, _BLUNT_STEPS = 2.0, 1.08, 10
+_FIRST_SHARPNESS, _SHARPENING, _BLUNT_STEPS = 2.0, 1.08, 12
 _LARGEST_MOVE, _OFFSET = 0.2, 0.1
 
 
@@ -90,7 +91,7 @@ class Projection:
         tolerance: float,
         score: Analysis | None = None,
     ) -> Job[Trajectory]:
-        """The last blueprint. The objectives are `score`'s of each blueprint, or else eroded ones."""
+        """The last blueprint. The objectives are the eroded design's, or `score`'s of each."""
         free = self._regions.free
         sharpness, blunt_steps, x = self._starting_point(start)
         moves = np.where(free, _LARGEST_MOVE / (1 if blunt_steps else 2), 0.0)
@@ -100,7 +101,8 @@ class Projection:
         try:
             while True:
                 blurred = self._blur(x) * self._scale
-                eroded, slope = _cut(blurred, sharpness, ERODED_LEVEL)
+                power = min((1 + len(objectives) / blunt_steps) / 2, 1) if blunt_steps else 1
+                eroded, slope = self._eroded(blurred, sharpness, power)
                 eroded = self._regions.impose(eroded)
                 objective, gradient = yield from analyse(
                     print_layers(eroded)[0].clip(0, 1) if self._overhang else eroded
@@ -149,6 +151,19 @@ class Projection:
         for share in (1.0, 0.5, 0.0):
             start = share * design + (1 - share) * even
             yield run([self.optimize(analyse, start, 200, 5e-4)])[0].design
+
+    def _eroded(self, blurred: Array, sharpness: float, power: float) -> tuple[Array, Array]:
+        """The eroded design and its slope.
+
+        The first steps erode less, and raise it to a `power` below one, which makes grey stiffer.
+        Without that, a long member that would pay in the end is lost early.
+        """
+        share = np.log(sharpness / _FIRST_SHARPNESS) / np.log(self._sharpest / _FIRST_SHARPNESS)
+        eroded, slope = _cut(blurred, sharpness, np.interp(share, (0, 0.5), ERODED_LEVELS))
+        if power == 1:
+            return eroded, slope
+        eroded = eroded.clip(1e-6)
+        return eroded**power, power * eroded ** (power - 1) * slope
 
     def _is_trivial(self) -> bool:
         """Whether the volume leaves nothing to choose."""
