@@ -10,7 +10,7 @@ from support import ROOT
 PAGES = [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md"), ROOT / "tests/data/README.md"]
 
 
-@pytest.mark.parametrize("page", ["tutorial", "python"])
+@pytest.mark.parametrize("page", ["tutorial", "python", "parts"])
 def test_examples(page, engiopt):
     text = (ROOT / "docs" / f"{page}.md").read_text(encoding="utf-8")
     blocks = re.findall(r'^```(\w+)(?: title="(.+?)")?\n(.*?)^```', text, re.M | re.S)
