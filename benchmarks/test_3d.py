@@ -103,7 +103,8 @@ def test_growth(note, short):
         seconds, memory = map(float, printed.split())
         label = f"beams3d {shape}, a step on {'one core' if workers else 'all cores'}"
         note(
-            f"{label:58} {seconds:8.4f} s {1e9 * seconds / np.prod(shape):6.0f} ns an element, {memory / 1e6:.2f} GB"
+            f"{label:58} {seconds:8.4f} s {1e9 * seconds / np.prod(shape):6.0f} ns an element, "
+            f"{memory / 1e6:.2f} GB"
         )
 
 
@@ -128,8 +129,9 @@ def test_design_on_a_fine_grid(note, short):
         met += lines[-1][1] <= 0.5 and lines[-1][2] <= 0.01
     (seconds, share, _), (_, slowest, worst) = np.median(lines, axis=0), np.max(lines, axis=0)
     note(
-        f"{'design beams3d 64³, median':58} {seconds:8.4f} s {share:.2f} of its cold run's time (at "
-        f"most {slowest:.2f}), at most {worst:.2%} above it; {met} of {count} within 1% in half the time"
+        f"{'design beams3d 64³, median':58} {seconds:8.4f} s {share:.2f} of its cold run's time "
+        f"(at most {slowest:.2f}), at most {worst:.2%} above it; {met} of {count} within 1% in "
+        "half the time"
     )
 
 

@@ -78,7 +78,7 @@ def _surface(axis: Any, outline: Outline, colour_at: Any, alpha: float = 1.0) ->
     colours = light[:, None] * colour_at(triangles[order].mean(axis=1))
     polygons: Any = triangles[order] @ VIEW[:2].T
     axis.add_collection(
-        PolyCollection(polygons, facecolors=colours, lw=0, antialiased=False, alpha=alpha)
+        PolyCollection(polygons, facecolors=colours, lw=0, antialiased=alpha < 1, alpha=alpha)
     )
 
 

@@ -61,6 +61,8 @@ class _Cutter:
             )
             density = np.ones(density.shape) if exact.all() else density[tuple(nearest)]
         depth = logit(to_xyz(density).clip(1e-4, 1 - 1e-4)).astype(np.float32)
+        if setup:  # smooths the steps of the material under a load, and of those junctions
+            depth = ndimage.gaussian_filter(depth, 0.6, mode="nearest")
         for axis, count in enumerate(self.counts):
             places = np.linspace(0, count, len(lattice[axis])) - 0.5 * (not task.nodal)
             depth = sampled(depth, axis, places)

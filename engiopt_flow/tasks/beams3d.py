@@ -5,10 +5,11 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from engiopt_flow.core.conditions import ELEMENTS, Condition, Row
+from engiopt_flow.core.conditions import ELEMENTS, Condition, Conditions, Row
 from engiopt_flow.core.spec import Spec, shape_text
 from engiopt_flow.core.symmetry import Mirror, Swap
 from engiopt_flow.core.task import DesignAids, Recipe
+from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.interop import engibench, hub
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
@@ -51,7 +52,11 @@ class Beams3D(StructuralTask):
     revision = 1
     batch_size = 8
     backends = {"engibench": engibench.EngiBenchBackend}
-    presets = {"quick": {"*": {"train_rows": 1000}}}
+    presets = {
+        "quick": {"*": {"train_rows": 1000}},
+        # The paper's U-Net is for two axes.
+        "paper": {"cfm": {"backbone": "conv"}, "diffusion": {"backbone": "conv"}},
+    }
 
     @property
     def aids(self) -> DesignAids:
@@ -74,7 +79,7 @@ class Beams3D(StructuralTask):
 
         return SensitivityCase(loading, row["volfrac"], row["rmin"])
 
-    def reference_batch(self, conditions: Any) -> Any:
+    def reference_batch(self, conditions: Conditions) -> list[Trajectory]:
         return self.refine_batch(None, conditions, 200)
 
     def unfilter(self, design: Array, row: Row) -> Array:
