@@ -88,10 +88,11 @@ def test_beams3d(compare, short, size, budgets):
 
 def test_growth(note, short):
     code = (
-        "import resource, time, engiopt_flow as ef\n"
+        "import time, engiopt_flow as ef\n"
         "task = ef.load_task('beams3d', {shape}, workers={workers}); task.refine(None, {{}}, 1)\n"
         "started = time.perf_counter(); task.refine(None, {{}}, 10)\n"
-        "print((time.perf_counter() - started) / 10, resource.getrusage(0).ru_maxrss)"
+        "peak = open('/proc/self/status').read().split('VmHWM:')[1].split()[0]\n"
+        "print((time.perf_counter() - started) / 10, peak)"
     )
     for shape, workers in [
         ((32, 32, 32), 1),

@@ -34,8 +34,7 @@ class DesignFlags:
     """Get an optimized design for given conditions, or a folder of them for a CSV."""
 
     problem: str | None = None
-    """A part's FILE.toml, a name from `engiopt list`, or ./file.py:Class. Its conditions become
-    flags. None takes the problem of --model, or else beams2d."""
+    """A part's FILE.toml, a listed name or ./file.py:Class. None takes --model's, or beams2d."""
     out: tuple[Path, ...] = ()
     """Files ending in .npy, .png, .svg, .stl, .vtk or .vtu. With --conditions, one folder."""
     preview: Path | None = None

@@ -28,7 +28,7 @@ MAX_ITERATIONS = 2000
 FALLBACK_ITERATIONS = 400
 """On a grid that the direct solver can take, it takes over after this many."""
 MAX_DIRECT_WORK = 1.4e12
-"""Unknowns times the squared bandwidth: 32 x 32 x 32 in elasticity, which takes about 1 GB."""
+"""Unknowns times the squared bandwidth: 32 x 32 x 32 in elasticity, which takes about 2 GB."""
 _COARSEST_WORK = 600  # the coarsest grid's factorization, in operations for each fine unknown
 _SMOOTHED_RANGE = 8  # the smoother damps eigenvalues down to the largest over this
 _UNKNOWNS_FOR_A_THREAD = 100_000
