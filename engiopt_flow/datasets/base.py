@@ -8,6 +8,8 @@ import numpy as np
 from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.system.arrays import Array
 
+SPLIT_WORDS = {"train": "training", "val": "validation", "test": "test"}
+
 
 class Dataset(ABC):
     source: str

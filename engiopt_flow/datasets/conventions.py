@@ -12,12 +12,15 @@ import numpy as np
 
 from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.core.task import Task
+from engiopt_flow.datasets.base import SPLIT_WORDS
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
 
 _BETTER = 1.1
 _SAME_VOLUME = 0.02
 _PROBED_ELEMENTS = 500_000
+_FEWEST_ROWS = 6
+"""In a held-out split of fewer, chance can pass for evidence."""
 _USELESS = 10
 """A design is no optimizer's result if it is this many times worse than plain grey."""
 _TURNS_2D = {
@@ -37,13 +40,21 @@ def refuse_other_conventions(task: Task, splits: Mapping[str, Pairs]) -> None:
         _refuse_shuffled_volumes(task, name, pairs)
     if len(task.shape) not in (2, 3):
         return
-    train = splits["train"]
     cost = math.prod(task.shape) * 4 ** (len(task.shape) - 2)
     count = np.clip(_PROBED_ELEMENTS // cost, 3, 12)
-    probe = _Probe(task, train.take(np.unique(np.linspace(0, len(train) - 1, count).astype(int))))
-    probe.refuse_better_readings()
-    if task.spec.volume and (probe.given > 0).all():
-        probe.refuse_misfits()
+    for name, pairs in splits.items():
+        if name != "train" and len(pairs) < _FEWEST_ROWS:
+            continue
+        spread = np.unique(np.linspace(0, len(pairs) - 1, count).astype(int))
+        probe = _Probe(task, pairs.take(spread), SPLIT_WORDS[name])
+        probe.refuse_better_readings()
+        if task.spec.volume and (probe.given > 0).all():
+            probe.refuse_misfits()
+        # Where only some rows are scrambled, their stripes give them away.
+        striped = np.flatnonzero([bool(_unscrambled(design[None])[0]) for design in pairs.designs])
+        if len(striped) > 1:
+            which = f"striped {SPLIT_WORDS[name]}"
+            _Probe(task, pairs.take(striped[:count]), which).refuse_better_readings()
 
 
 def _refuse_shuffled_volumes(task: Task, split: str, pairs: Pairs) -> None:
@@ -113,10 +124,10 @@ def _readings(task: Task, designs: Array) -> Iterator[Reading]:
 
 
 class _Probe:
-    """A few training pairs, simulated in several ways."""
+    """A few pairs, simulated in several ways."""
 
-    def __init__(self, task: Task, pairs: Pairs) -> None:
-        self._task, self._pairs = task, pairs
+    def __init__(self, task: Task, pairs: Pairs, which: str) -> None:
+        self._task, self._pairs, self._which = task, pairs, which
         self._rows = np.arange(len(pairs))
         self.given = self._simulate(pairs.designs, self._rows)
 
@@ -160,7 +171,7 @@ class _Probe:
         if suspects:
             *_, fault, remedy = min(suspects)
             raise InputError(
-                f"Its designs look {fault}: most of {len(self._rows)} training designs fit "
+                f"Its designs look {fault}: most of {len(self._rows)} {self._which} designs fit "
                 f"{self._task.name} clearly better as {remedy}. Save them that way."
             )
 
@@ -182,12 +193,14 @@ class _Probe:
         gains = costs[rows, rows] - costs[rows, best]
         if (is_optimized & (gains > np.log(1.25))).sum() >= max(count / 3, 2):
             raise InputError(
-                f"Its designs look shuffled against their conditions: of {count} training designs, "
-                f"many fit another row's conditions far better than their own. {_SHUFFLED}"
+                f"Its designs look shuffled against their conditions: of {count} {self._which} "
+                "designs, many fit another row's conditions far better than their own. "
+                f"{_SHUFFLED}"
             )
         if np.median(ratios) > _USELESS:
             raise InputError(
                 f"Its designs look scrambled, or made for other supports and loads: most of "
-                f"{count} score over {_USELESS} times worse on {self._task.name} than plain grey. "
-                "Check the order of their values and rows, and --problem."
+                f"{count} {self._which} designs score over {_USELESS} times worse on "
+                f"{self._task.name} than plain grey. Check the order of their values and rows, "
+                "and --problem."
             )

@@ -12,14 +12,12 @@ from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.settings import plain
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import Task
-from engiopt_flow.datasets.base import Dataset
-from engiopt_flow.plugins.identity import code_digest
+from engiopt_flow.datasets.base import SPLIT_WORDS, Dataset
+from engiopt_flow.plugins.identity import task_digest
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import DamagedFileError, EngioptError
 from engiopt_flow.system.workers import compute, split
-
-_SPLIT_NAMES = {"train": "training", "val": "validation", "test": "test"}
 
 
 def _row_file(folder: Path, row: int) -> Path:
@@ -55,7 +53,7 @@ class LocalDataset(Dataset):
         recipe = task.recipe()
         self._conditions = task.spec.parse(recipe.conditions)
         self._splits = {name: np.asarray(rows) for name, rows in recipe.splits.items()}
-        revision = vars(type(task)).get("revision") or code or code_digest(type(task))
+        revision = vars(type(task)).get("revision") or code or task_digest(task)
         self.identity = f"{storage.slug(task.name)}-{shape_text(task.shape)}-r{revision}"
         if options := plain(task.options):
             self.identity += f"-{storage.fingerprint(options)}"
@@ -75,7 +73,7 @@ class LocalDataset(Dataset):
         designs = np.empty((len(rows), *self.task.shape))
         unread = list(range(len(rows)))
         for _ in range(2):
-            self._build(rows[unread], f"Computing {_SPLIT_NAMES[split]} data")
+            self._build(rows[unread], f"Computing {SPLIT_WORDS[split]} data")
             unread = [index for index in unread if not self._read(rows[index], designs[index])]
         if unread:
             raise EngioptError(f"New files in {self.folder} do not read back. Check that disk.")
@@ -85,7 +83,7 @@ class LocalDataset(Dataset):
         """Compute and check the rows, without holding them all in memory."""
         rows, spare = self._splits[split][positions], np.empty(self.task.shape)
         unread = np.array([row for row in rows if not self._read(row, spare)], int)
-        self._build(unread, f"Computing {_SPLIT_NAMES[split]} data")
+        self._build(unread, f"Computing {SPLIT_WORDS[split]} data")
 
     def missing(self, split: str, positions: Array) -> Array:
         """Those of the positions whose rows are not cached."""

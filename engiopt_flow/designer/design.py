@@ -19,7 +19,7 @@ from engiopt_flow.core.task import MAX_STEPS, Task
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.generators.shipped import has_shipped_model
 from engiopt_flow.parts.task import PartTask
-from engiopt_flow.plugins.identity import code_digest
+from engiopt_flow.plugins.identity import task_digest
 from engiopt_flow.plugins.origin import PACKAGE, top_level
 from engiopt_flow.plugins.registry import task_class
 from engiopt_flow.system.arrays import Array, digest
@@ -124,7 +124,7 @@ class Designer:
         settings = {"problem": task.name, "shape": list(task.shape), **vars(self._search)}
         del settings["generator"]
         if isinstance(task, PartTask) or top_level(type(task).__module__) != PACKAGE:
-            settings["task"] = code_digest(type(task))
+            settings["task"] = task_digest(task)
         if model is not None:  # what it proposes identifies it, wherever it is stored
             settings["model"] = digest(model.sample(model.ranges or {}, 0).round(2))
         return settings | plain(task.options)

@@ -16,6 +16,7 @@ from engiopt_flow.designer.design import Design
 from engiopt_flow.designer.outline import Outline, lattice_for
 from engiopt_flow.parts.shapes import deepest
 from engiopt_flow.parts.task import PartTask
+from engiopt_flow.physics.equations.elasticity import free_motions
 from engiopt_flow.system.arrays import Array
 
 TOLERATED_LOSS, TOLERATED_PART_LOSS = 0.1, 0.05
@@ -47,6 +48,7 @@ class _Cutter:
     def __init__(self, task: Task, design: Design, density: Array) -> None:
         self._nodal, self._support = task.nodal, task.support(design.conditions)
         setup = task.setup(design.conditions) if isinstance(task, PartTask) else None
+        self._setup = setup
         self.counts = [size - task.nodal for size in to_xyz(density).shape]
         self._element = setup.element if setup else 1.0
         lattice = lattice_for(setup.part.size if setup else self.counts, self.counts)
@@ -137,8 +139,36 @@ class _Cutter:
             reached.any() and (np.isin(pieces, held).any(axis=1) | (in_hole & ~reached)).all()
         )
 
+    def free_motions(self, outline: Outline) -> list[str]:
+        """How a loaded piece of a part can move, on those of the supports that it reaches."""
+        if self._setup is None:
+            return []
+        supports = self._setup.held.sum(axis=-1) > 0
+        pieces = self._pieces_at(outline, supports)
+        for piece in np.setdiff1d(self._pieces_at(outline, self._setup.loaded), [0]):
+            reached = np.zeros(to_xyz(supports).shape, bool)
+            reached[to_xyz(supports)] = (pieces == piece).any(axis=1)
+            if motions := free_motions(self._setup.held & from_xyz(reached)[..., None]):
+                return motions
+        return []
+
+    def unseen_gap(self, filled: Array) -> list[float]:
+        """Where a void that holds no element cuts a part's solid, in mm. Empty if none does."""
+        if self._setup is None:
+            return []
+        hollow = replace(self._space, depth=np.where(self._space.depth < 0, 1e9, 0).astype("f4"))
+        near = ndimage.binary_dilation(to_xyz(self._setup.void), iterations=3)
+        unseen = (hollow.fractions(self.counts) > 0.501) & ~near & (to_xyz(filled) > 0.5)
+        places = np.argwhere(unseen[(slice(1, -1),) * unseen.ndim]) + 1.5
+        return (places[0] * self._setup.spacing).round(1).tolist() if len(places) else []
+
     def densities(self, outline: Outline) -> Array:
         """The solid's share of each element, or of the space around each node."""
+        if self._setup:
+            # Solid on both sides of a narrow slot shares elements, which must not join it.
+            empty = from_xyz(self._space.fractions(self.counts)) < 1e-3
+            wide = ndimage.maximum_filter(empty, 3)
+            return from_xyz(outline.fractions(self.counts)) * (wide | ~self._setup.void)
         if not self._nodal:
             return from_xyz(outline.fractions(self.counts))
         between = (len(outline.lattice[0]) - 1) // self.counts[0]
@@ -184,6 +214,16 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
         fault = f"The solid is empty. {remedy}"
     elif not connected:
         fault = f"The solid does not join every load to the supports. {remedy}"
+    elif place := cutter.unseen_gap(filled):
+        fault = (
+            f"A void near {place} is thinner than an element, so the analysis cannot see that it "
+            "cuts the solid. Widen or remove it, or lower element."
+        )
+    elif motions := cutter.free_motions(outline):
+        fault = (
+            f"The solid is free to {' and to '.join(motions)}, since these loads need only some of "
+            "the supports. Add a load case that needs the others, or keep a link to them."
+        )
     elif not objective <= design.objective + tolerated * abs(design.objective):
         fault = (
             f"The solid is weaker than its densities: its objective is {objective:.5g}, against "
@@ -196,6 +236,6 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
         if thinnest < setup.min_member - setup.element:
             fault = (
                 f"The solid has a member of {thinnest:.3g} mm, under min_member "
-                f"{setup.min_member:.3g}. Raise volfrac, or lower min_member."
+                f"{setup.min_member:.3g}. Lower that, raise volfrac, or shrink a void."
             )
     return Solid(outline, float(objective), volume, connected, thinnest, fault, analysis)

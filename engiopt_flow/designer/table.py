@@ -21,35 +21,15 @@ MAX_CASES = 100_000
 NAME_COLUMNS = ("name", "case", "id")
 MAX_COLUMNS = 16_384
 _UNIT = re.compile(r"\[[^][]*\]$|\([^()]*\)$|%$")
-_NO_UNITS = (
-    "",
-    "-",
-    "–",
-    "1",
-    "fraction",
-    "ratio",
-    "share",
-    "relative",
-    "dimensionless",
-    "unitless",
-    "bool",
-    "true/false",
-    "yes/no",
+_NO_UNITS = re.compile(
+    r"|[-–1]|fraction|ratio|share|relative|dimensionless|unitless|target|optional|[xyz]/[lhw]"
+    r"|bool(ean)?|true/false|t/f|yes/no|y/n|on/off|[<>≤≥]=?\s*[\d.]+"
 )
-_GRID_UNITS = (
-    "el",
-    "elem",
-    "element",
-    "elements",
-    "cell",
-    "cells",
-    "px",
-    "pixel",
-    "pixels",
-    "voxel",
-    "voxels",
+_GRID_UNITS = re.compile(r"(el|elem|element|cell|px|pixel|voxel)s?")
+_RANGE = re.compile(r"[\d.]+?\s*(?:-|–|to|\.\.+|/|,|or)\s*([\d.]+)")
+_SUMMARY = re.compile(
+    r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|average|avg|mean|median)[.:]?( ?\(.*\))?"
 )
-_SUMMARY = re.compile(r"(?i)((grand |sub-?)?totals?|sum|summe|gesamt|average|avg|mean|median)[.:]?")
 
 
 @dataclass(frozen=True)
@@ -74,13 +54,18 @@ def _is_percent(cell: str, condition: Condition) -> bool:
     found = _UNIT.search(cell)
     unit = found[0].strip("()[] ") if found else ""
     word = unit.lower().removeprefix("in ").rstrip(".")
-    if word in ("%", "percent") and not condition.unit and not condition.flag:
+    span = None if word.startswith("1/1") else _RANGE.fullmatch(word)
+    is_share = not condition.unit and not condition.flag
+    if is_share and (
+        word in ("%", "percent") or (span and span[1] == "100" and condition.high <= 1)
+    ):
         return True
-    own = _GRID_UNITS if condition.unit == ELEMENTS else ()
-    is_range = re.fullmatch(r"[\d.]+\s*(-|–|to|\.+|/|,|or)\s*[\d.]+", word)
-    if unit == condition.unit or word in (*_NO_UNITS, *own) or (is_range and word[:3] != "1/1"):
+    own = condition.unit == ELEMENTS
+    if span or unit == condition.unit or _NO_UNITS.fullmatch(word):
         return False
-    hint = " An element is --width over the number of columns, halved with --mirror." * bool(own)
+    if own and _GRID_UNITS.fullmatch(word):
+        return False
+    hint = " An element is --width over the number of columns, halved with --mirror." * own
     raise InputError(
         f"{condition.name} is {f'in {condition.unit}' if condition.unit else 'a pure number'}, not "
         f"in {unit}. Convert the column, and remove the unit from its heading.{hint}"
@@ -124,7 +109,7 @@ def _number(cell: str, condition: Condition, separator: str, is_percent: bool) -
     # No condition reaches a thousand, so a comma can only be a decimal mark.
     if condition.high < 1000 or separator != ",":
         text = text.replace(",", ".")
-    if is_percent or text.endswith("%"):
+    if is_percent or (text.endswith("%") and not condition.unit):
         with suppress(ArithmeticError):
             text = str(Decimal(text.removesuffix("%").strip()).scaleb(-2))
     return condition.parse(text)
@@ -210,10 +195,10 @@ def _parse(text: str, spec: Spec, supplied: Collection[str]) -> Table:
                 ) from None
     for column in percents:
         bare = not any("%" in cells[column] for _, cells in rows)
-        if bare and 0 < max(columns[conditions[column].name]) < 0.01:
+        if bare and 0 < max(columns[conditions[column].name]) <= 0.01:
             raise InputError(
                 f"Column {column + 1} ({header[column]}) is in percent, but all its values are "
-                "below 1. Multiply them by 100, or remove the % from the heading."
+                "at most 1. Multiply them by 100, or remove the % from the heading."
             )
     return Table(columns, [_cell(cells, name_column) for _, cells in rows], ignored)
 

@@ -28,7 +28,6 @@ from engiopt_flow.harness.protocol import Protocol, generation_seed
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.plugins import inputs
 from engiopt_flow.plugins.choice import Choice, choose, choose_recorded
-from engiopt_flow.plugins.origin import top_level
 from engiopt_flow.results.folder import Record, RunFolder
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array, digest
@@ -262,8 +261,7 @@ class Experiment:
     @contextmanager
     def working_in(self, folder: RunFolder) -> Iterator[None]:
         """Lock the run's folder, and note there which files the generator reads."""
-        plugin = top_level(self.choice.cls.__module__)
-        with folder.locked(), inputs.watching(folder.note_input, plugin):
+        with folder.locked(), inputs.watching(folder.note_input, self.choice.cls):
             yield
 
     def record(self) -> Record:

@@ -11,7 +11,7 @@ from engiopt_flow.core.conditions import Row
 from engiopt_flow.core.grids import elements_at, from_xyz, nodes_of, over_corners, to_xyz
 from engiopt_flow.core.regions import Regions
 from engiopt_flow.parts.file import Entry, Part, naming, value
-from engiopt_flow.parts.shapes import Box
+from engiopt_flow.parts.shapes import Box, Mesh, Shape
 from engiopt_flow.physics.equations.elasticity import Loading, Material, free_motions, structure_for
 from engiopt_flow.physics.optimizers.projection import Projection, load_pads
 from engiopt_flow.system.arrays import Array
@@ -56,14 +56,32 @@ class Setup:
         centres = [(axis[1:] + axis[:-1]) / 2 for axis in self.nodes]
         union = np.zeros(tuple(map(len, centres)), bool)
         for entry in self.part.entries[kind]:
-            inside = entry.shape(self._row).depth(centres) > -1e-5 * self.element
-            if not (inside.any() or self._is_coarse or entry.label == "domain"):
+            shape = entry.shape(self._row)
+            inside = shape.depth(centres) > -1e-5 * self.element
+            if isinstance(shape, Mesh) and entry.label == "domain" and inside.all():
+                low, high = np.percentile(shape.triangles, (0, 100), axis=(0, 1)).round(4).tolist()
                 raise InputError(
-                    f"{entry.label} holds no element. Move it into the part, or make it at least "
-                    f"as large as an element, {self.element:.3g} mm."
+                    f"domain runs from {low} to {high}, and holds none of the part, which runs "
+                    f"from 0 to {list(self.part.size)}. Export it in mm, and in the part's frame."
+                )
+            fault = (
+                self._is_thin(shape, kind) and "is too thin" if inside.any() else "holds no element"
+            )
+            if fault and not (self._is_coarse or entry.label == "domain"):
+                raise InputError(
+                    f"{entry.label} {fault}. Move it into the part, make it at least as "
+                    f"thick as an element, {self.element:.3g} mm, or lower element."
                 )
             union |= inside
         return from_xyz(union)
+
+    def _is_thin(self, shape: Shape, kind: str) -> bool:
+        """Such a box would count as a whole element where it meets a centre, and else as none."""
+        if not isinstance(shape, Box):
+            return False
+        ends = shape.at + np.multiply.outer((-0.5, 0.5), shape.size)
+        low, high = ends.clip(0, self.part.size) if kind == "keep" else ends
+        return bool((high - low < 0.999 * self.spacing).any())
 
     @cached_property
     def _share_of_space(self) -> Array:
@@ -126,8 +144,12 @@ class Setup:
             centre = np.array(ndimage.center_of_mass(to_xyz(weights))) * self.spacing
             self.resultants.append((entry.case, centre, total))
             forces[entry.case] = forces.get(entry.case, 0) + force
-        if not any(force.any() for force in forces.values()):
-            raise InputError("The [[load]] entries add up to no force. Check their signs.")
+        # In a family, one case may pass through zero.
+        idle = [case for case, force in forces.items() if not force.any()]
+        if len(idle) == len(forces) or (idle and not self._row):
+            raise InputError(
+                f"The [[load]] entries of the case {idle[0]} add up to no force. Check their signs."
+            )
         return {case: force for case, force in forces.items() if force.any()}
 
     def _refuse_mechanisms(self) -> None:
@@ -140,9 +162,10 @@ class Setup:
                 entries = self.part.entries["load"]
                 load = next(e for e in entries if (self._weights(e) * nodes).any())
                 what = "the part" if labels.max() == 1 else f"the space that holds {load.label}"
+                cut = " Or move the void that cuts the part in pieces." * bool(labels.max() > 1)
                 raise InputError(
                     f"The [[support]] entries leave {what} free to {' and to '.join(motions)}. "
-                    "Add a support, make one larger, or hold more directions."
+                    f"Add a support, make one larger, or hold more directions.{cut}"
                 )
 
     @property

@@ -80,7 +80,18 @@ Shape = Box | Round | Mesh
 def deepest(shapes: Sequence[Shape], lattice: Lattice) -> Array:
     """The depth of their union."""
     nothing = _whole(np.array(-np.inf), lattice)
-    return reduce(np.maximum, (shape.depth(lattice) for shape in shapes), nothing)
+    return reduce(np.maximum, (_opened(shape, lattice) for shape in shapes), nothing)
+
+
+def _opened(shape: Shape, lattice: Lattice) -> Array:
+    """A face that is flush with the lattice's is no surface, so it takes the depth beside it."""
+    depth = shape.depth(lattice).copy()
+    for axis, places in enumerate(lattice):
+        layers = np.moveaxis(depth, axis, 0)
+        for face, inner in ((0, 1), (-1, -2)):
+            is_flush = np.abs(layers[face]) < 1e-3 * (places[1] - places[0])
+            np.copyto(layers[face], layers[inner], where=is_flush)
+    return depth
 
 
 def read_mesh(path: Path, inverted: bool = False) -> Mesh:

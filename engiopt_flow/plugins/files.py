@@ -8,11 +8,14 @@ import builtins
 import copyreg
 import importlib
 import inspect
+import multiprocessing
 import sys
 from contextlib import suppress
+from functools import cache
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from importlib.util import module_from_spec
 from pathlib import Path
+from tempfile import TemporaryDirectory
 from types import ModuleType
 from typing import Any
 
@@ -23,7 +26,7 @@ from engiopt_flow.system.errors import EngioptError, InputError, unknown
 
 
 class _Space:
-    """One file's private package."""
+    """One file's private package. It is also the loader of the neighbours that it lends."""
 
     def __init__(self, path: Path, name: str) -> None:
         self.folder, self.name, self.main = (
@@ -52,7 +55,22 @@ class _Space:
         if level or not self.has(top_level(name)):
             return builtins.__import__(name, scope, None, members, level)
         module = builtins.__import__(f"{self.name}.{name}", scope, None, members)
+        if members == []:  # how C code asks, such as pickle, which then looks under the plain name
+            self.lend(top_level(name))
+            self.lend(name)
         return module if members else sys.modules[f"{self.name}.{top_level(name)}"]
+
+    def lend(self, name: str) -> None:
+        """Enter a neighbour under its plain name too, until the next plugin is loaded."""
+        if name not in sys.modules or sys.modules[name].__spec__.loader is self:  # type: ignore[union-attr]
+            sys.modules[name] = importlib.import_module(f"{self.name}.{name}")
+            _lent[name] = self
+
+    def create_module(self, _: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        self.lend(module.__name__)
 
     def note(self, file: str, checksum: str | None) -> None:
         if checksum is None:
@@ -72,7 +90,7 @@ class _Space:
 
 
 _spaces: dict[str, _Space] = {}
-_lent: set[str] = set()
+_lent: dict[str, _Space] = {}
 """Neighbours that are loaded under their plain names."""
 
 
@@ -87,6 +105,8 @@ class _Loader(SourceFileLoader):
 class _PrivateFinder:
     @staticmethod
     def find_spec(name: str, path: Any, _: Any = None) -> ModuleSpec | None:
+        if path and top_level(name) in _lent and PathFinder.find_spec(name, path):
+            return ModuleSpec(name, _lent[top_level(name)])  # type: ignore[arg-type]
         spec = PathFinder.find_spec(name, path) if path and top_level(name) in _spaces else None
         if spec and isinstance(spec.loader, SourceFileLoader):
             spec.loader = _Loader(name, spec.loader.path)
@@ -101,23 +121,33 @@ class _LastResort:
         frame: Any = None if path else sys._getframe(1)
         while frame and (top := top_level(frame.f_globals.get("__name__"))) != PACKAGE:
             if top in _spaces:
-                spec = PathFinder.find_spec(name, [str(_spaces[top].folder)])
-                _lent.update([name] if spec else [])
-                return spec
+                return ModuleSpec(name, _spaces[top]) if _spaces[top].has(name) else None  # type: ignore[arg-type]
             frame = frame.f_back
         return None
+
+
+_signposts = cache(lambda: TemporaryDirectory(prefix="engiopt-"))
+
+
+def _signpost(path: Path, name: str) -> None:
+    """Lets the processes of a plugin's own pool, which inherit `sys.path`, import its package."""
+    if multiprocessing.parent_process() is None:
+        code = f"import pathlib, {__name__} as files\nfiles._load(pathlib.Path({str(path)!a}))\n"
+        Path(folder := _signposts().name, f"{name}.py").write_text(code)
+        sys.path += [folder] * (folder not in sys.path)
 
 
 def _load(path: Path) -> _Space:
     name = f"engiopt_plugin_{storage.checksum(bytes(path))}"
     while _lent:
-        sys.modules.pop(_lent.pop(), None)
+        sys.modules.pop(_lent.popitem()[0], None)
     if not _spaces:
         sys.meta_path[:] = [_PrivateFinder, *sys.meta_path, _LastResort]
     if name in _spaces:
         if _spaces[name].main in sys.modules and not inputs.changed(_spaces[name].checksums):
             return _spaces[name]
         _spaces[name].forget()
+    _signpost(path, name)
     importlib.invalidate_caches()
     space = _spaces[name] = _Space(path, name)
     sys.modules[name] = module_from_spec(ModuleSpec(name, None, is_package=True))

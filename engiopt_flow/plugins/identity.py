@@ -17,9 +17,13 @@ from functools import cache, cached_property
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from engiopt_flow.core.generator import uniform_designs
+from engiopt_flow.core.task import Task
+from engiopt_flow.plugins import inputs
 from engiopt_flow.plugins.origin import PACKAGE, is_library, location, top_level
 from engiopt_flow.system import progress, storage
 
@@ -30,8 +34,11 @@ _FOUNDATIONS = ("torch", "numpy", "scipy", "numba", "diffusers", "torchdiffeq")
 _BOOKKEEPING = {
     *("__dict__", "__weakref__", "__doc__", "__module__", "__firstlineno__", "__slotnames__"),
     *("__annotations__", "__dataclass_fields__", "__static_attributes__", "_abc_impl"),
+    # Derived from the other members, with addresses or a cache in them.
+    *("__pydantic_core_schema__", "__pydantic_validator__", "__pydantic_serializer__"),
+    *("__pydantic_parent_namespace__", "__hash__", "_value2member_map_"),
 }
-_STATELESS = (type(threading.Lock()), type(threading.RLock()))
+_STATELESS = (type(threading.Lock()), type(threading.RLock()), threading.local, WeakKeyDictionary)
 
 
 class _WithoutWording(ast.NodeTransformer):
@@ -114,7 +121,9 @@ class _Walk:
 
     def _parts(self, value: Any) -> Any:
         if type(value) in (tuple, list):
-            return value
+            # diffusers lists these names in the order of a set.
+            is_unordered = any(type(v) is str and v == "_use_default_values" for v in value[:1])
+            return [] if is_unordered else value
         if type(value) is dict:
             return list(value.items())
         if isinstance(value, set | frozenset):
@@ -234,6 +243,8 @@ class _Walk:
                 list(value.shape),
                 flat.view(sys.modules["torch"].uint8).numpy(),
             ]
+        if (kind.__module__, kind.__name__) == ("torch.jit", "ScriptFunction"):
+            return [re.sub(r"#.*|___torch_mangle_\d+\.", "", str(value.inlined_graph))]
         if isinstance(value, np.ndarray | np.generic) and not value.dtype.hasobject:
             return [str(value.dtype), value.shape, value.tobytes(), getattr(value, "mask", None)]
         if isinstance(value, cached_property):
@@ -266,3 +277,18 @@ def code_digest(cls: type) -> str:
         )
         return uuid.uuid4().hex[:16]
     return walk.state.hexdigest()[:16]
+
+
+def task_digest(task: Task) -> str:
+    """Also covers the files that a user's task reads to set up and simulate its first case."""
+    kind, files = type(task), dict[str, str | None]()
+    code = code_digest(kind)
+    if top_level(kind.__module__) == PACKAGE:
+        return code
+    # Whatever fails here fails again where it is needed.
+    with inputs.watching(files.__setitem__, kind), suppress(Exception):
+        fresh = kind.restored(task.shape, "native", 1, **vars(task.options))
+        case = fresh.spec.parse(fresh.recipe().conditions).take([0])
+        fresh.simulate_batch(uniform_designs(fresh.spec, case), case)
+    read = [checksum for file, checksum in sorted(files.items()) if checksum and file[-3:] != ".py"]
+    return storage.fingerprint([code, read], 16) if read else code

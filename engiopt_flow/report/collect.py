@@ -38,8 +38,8 @@ class Entry:
 
     @property
     def content(self) -> str:
-        """Equal for an evaluation and its copy."""
-        names = ("source", "polished", "split", "variant", "weights", "sampling", "metrics")
+        """Equal for an evaluation and its copy, or its repeat with code that changes nothing."""
+        names = ("source", "polished", "split", "weights", "sampling", "metrics")
         return _key([self.run["settings"], self.run["seed"], [self.record.get(n) for n in names]])
 
 

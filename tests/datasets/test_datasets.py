@@ -251,3 +251,10 @@ def test_scrambled_and_shuffled_designs_are_named_with_a_remedy_that_works(
     assert "shuffled" in refusal(np.roll(right, 1, axis=0))
     jumbled = rng.permutation(right.reshape(24, -1), axis=1).reshape(right.shape)
     assert "scrambled" in refusal(jumbled)
+    split = np.repeat(["train", "val", "test"], (12, 6, 6))
+    for rows, words in ((split == "test", "test designs"), (np.arange(24) < 5, "training designs")):
+        mixed = right.copy()
+        mixed[rows] = by_columns(right[rows])
+        np.savez("mixed.npz", designs=mixed, split=split, **columns)
+        with pytest.raises(ef.InputError, match=words):
+            open_dataset(task, "mixed.npz")

@@ -23,6 +23,9 @@ holds = "xy"
 at = [60, 15]
 force = [0, -100]
 """
+TWO_THAT_CANCEL = "".join(
+    f"[[load]]\nat = [30, 30]\nforce = [{force}, 0]\ncase = 'side'\n" for force in (5, -5)
+)
 RANGE = "[parameters]\n{} = [10, 20]\n"
 
 
@@ -40,6 +43,9 @@ def changed(old, new):
         (changed("[60, 15]", "[70, 15]"), "[[load]] 1 holds no node"),
         (changed("[60, 15]", "[30.5, 15.5]\nradius = 0.2"), "[[load]] 1 holds no node"),
         (CLEAN + "[[keep]]\nat = [99, 15]\nradius = 3", "[[keep]] 1 holds no element"),
+        (CLEAN + "[[void]]\nat = [30.5, 25]\nsize = [0.1, 10]", "as thick as an element"),
+        (CLEAN + "[[keep]]\nat = [30, 31]\nsize = [60, 3.2]", "as thick as an element"),
+        (CLEAN + TWO_THAT_CANCEL, "the case side add up to no force"),
         (CLEAN + "[[void]]\nat = [60, 15]\nradius = 5", "[[load]] 1 lies wholly in a void"),
         (changed("[60, 15]", "[0, 15]"), "[[load]] 1 acts only on a support"),
         (changed("-100", "0"), "[[load]] 1 has no force"),

@@ -181,3 +181,57 @@ def test_a_family_trains_and_its_model_designs_each_variant(engiopt):
     assert engiopt("report", "runs")[0] == 0
     Path("family.toml").write_text(Path("family.toml").read_text().replace("fill", "share"))
     assert "Make a new run" in engiopt(*model)[2]
+
+
+def check(text):
+    Path("part.toml").write_text("material = { modulus = 70000 }\n" + text)
+    return ef.design("part.toml")[0].solid
+
+
+def test_a_void_that_ends_on_the_parts_faces_acts_as_one_that_passes_them():
+    bar = """size = [40, 12, 6]
+    element = 1
+    volfrac = 1
+    support = [{ at = [0, 6, 3], size = [0, 12, 6] }]
+    load = [{ at = [40, 6, 3], size = [0, 12, 6], force = [0, -100, 0] }]
+    """
+    flush = check(bar + "void = [{ at = [20, 8, 3], size = [6, 8, 6] }]")
+    passing = check(bar + "void = [{ at = [20, 14, 3], size = [6, 20, 20] }]")
+    assert flush["cases"]["main"] == pytest.approx(passing["cases"]["main"], rel=1e-3)
+
+
+PLATE = """size = [40, 20]
+thickness = 5
+volfrac = 1
+support = [{ at = [0, 10], size = [0, 20] }]
+load = [{ at = [40, 10], size = [0, 20], force = [0, -500] }]
+"""
+
+
+@pytest.mark.parametrize("place", [20.5, 20.3, 20.9])
+def test_no_load_crosses_a_slot_of_one_element(place):
+    slotted = f"{PLATE}void = [{{ at = [{place}, 15], size = [1, 10] }}]\n"
+    coarse, fine = (check(f"{slotted}element = {size}")["objective"] for size in (1, 0.25))
+    assert coarse == pytest.approx(fine, rel=0.06)
+
+
+def test_a_slot_between_the_elements_centres_is_a_fault():
+    slot = trimesh.creation.box(bounds=[[20.1, 8, -1], [20.4, 21, 6]])
+    slot += trimesh.creation.box(bounds=[[30, 2, -1], [33, 5, 6]])
+    slot.export("slot.stl")
+    assert (
+        "A void near [20.5" in check(PLATE + "element = 1\nvoid = [{ stl = 'slot.stl' }]")["fault"]
+    )
+
+
+def test_a_solid_that_would_tip_over_is_a_fault():
+    post = """size = [40, 40]
+    thickness = 5
+    element = 1
+    volfrac = 0.15
+    support = [{ at = [10, 0] }, { at = [40, 0], holds = "y" }]
+    load = [{ at = [10, 40], force = [0, -500] }SIDE]
+    """
+    assert "free to rotate" in check(post.replace("SIDE", ""))["fault"]
+    side = ", { at = [10, 40], force = [100, 0], case = 'side' }"
+    assert check(post.replace("SIDE", side).replace("0.15", "0.3"))["fault"] is None

@@ -131,6 +131,13 @@ def test_a_built_in_counts_by_its_code_and_not_by_its_wording():
         ("import importlib", "level = importlib.import_module('near').X", "near.py", "X = {}"),
         ("level = float(np.loadtxt('level.txt'))", "pass", "level.txt", "{}"),
         ("", "level = float(np.loadtxt('level.txt'))", "level.txt", "{}"),
+        ("", "level = float(np.memmap('level.txt', 'S1').tobytes())", "level.txt", "{}"),
+        (
+            "from concurrent.futures import ThreadPoolExecutor as Pool",
+            "level = float(Pool().submit(np.loadtxt, 'level.txt').result())",
+            "level.txt",
+            "{}",
+        ),
     ],
 )
 def test_edited_helpers_and_files_count(smoke, monkeypatch, head, body, file, content):
@@ -169,5 +176,65 @@ def test_a_plugin_file_leaves_the_callers_imports_alone(smoke, monkeypatch):
 
     path, thing = list(sys.path), neighbour.Thing()
     smoke("./mine.py:Mean")
-    assert (sys.path, sys.modules["private"]) == (path, mine)
+    assert (sys.path[: len(path)], sys.modules["private"]) == (path, mine)
     assert type(pickle.loads(pickle.dumps(thing))) is sys.modules.pop("neighbour").Thing
+
+
+def test_a_newer_file_in_a_listed_folder_counts(smoke):
+    body = "level = float(max(os.listdir('saved')))"
+    Path("mine.py").write_text(LEVEL_PLUGIN.format(head="import os", body=body))
+    Path("saved").mkdir()
+    for level in (0.2, 0.9):
+        Path("saved", str(level)).touch()
+        assert level_of(smoke("./mine.py:Level")) == level
+
+
+def test_a_file_that_a_cache_holds_counts_for_every_run(smoke):
+    head = "import functools\nread = functools.cache(lambda: float(np.loadtxt('level.txt')))"
+    Path("mine.py").write_text(LEVEL_PLUGIN.format(head=head, body="level = read()"))
+    Path("level.txt").write_text("0.2")
+    os.utime("level.txt", (3e9, 3e9))  # as from a server whose clock runs ahead
+    for pairs in (2, 3):
+        folder = RunFolder(smoke("./mine.py:Level", pairs=pairs).run_dir)
+        assert list(folder.inputs()) == [str(Path("level.txt").absolute())]
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "level = 0.9 * (pickle.loads(b'cnear\\nThing\\n.') is near.Thing)",
+        "level = 0.9 * (pickle._loads(b'cnear\\nThing\\n.') is near.Thing)",
+        "level = Pool(1, multiprocessing.get_context('spawn')).submit(near.level).result()",
+    ],
+)
+def test_a_neighbour_can_be_unpickled_here_and_in_another_process(smoke, body):
+    Path("near.py").write_text("class Thing: pass\ndef level(): return 0.9")
+    head = "import multiprocessing, pickle, near\n"
+    head += "from concurrent.futures import ProcessPoolExecutor as Pool"
+    Path("mine.py").write_text(LEVEL_PLUGIN.format(head=head, body=body))
+    assert level_of(smoke("./mine.py:Level")) == 0.9
+    sys.modules.pop("near", None)
+
+
+def test_common_libraries_objects_count_alike_in_every_process():
+    head = """import enum, functools, diffusers, torch
+scheduler, Side = diffusers.DDPMScheduler(), enum.IntFlag("Side", "A B")
+@functools.singledispatch
+def choose(x): return x
+@torch.jit.script
+def double(x): return 2 * x
+"""
+    body = "level = scheduler, choose(Side.A | Side.B), double"
+    Path("mine.py").write_text(LEVEL_PLUGIN.format(head=head, body=body))
+    code = (
+        "import mine, sys; from engiopt_flow.plugins.identity import code_digest\n"
+        "sys.argv[1] == '2' and mine.choose(mine.Side.A | mine.Side.B)\n"
+        "print(code_digest(mine.Level))"
+    )
+    first, second = (
+        subprocess.check_output(
+            [sys.executable, "-c", code, n], env=os.environ | {"PYTHONHASHSEED": n}
+        )
+        for n in "12"
+    )
+    assert first == second

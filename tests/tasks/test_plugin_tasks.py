@@ -70,6 +70,24 @@ def test_an_edited_task_gets_a_new_dataset_and_its_old_run_still_opens(problem):
         ef.evaluate(first.run_dir, workers=1)
 
 
+def test_a_file_that_a_task_reads_counts(problem, engiopt):
+    Path("mine.py").write_text(
+        WITH_OPTIONS.replace("self.options.newtons", "float(open('load.txt').read())")
+    )
+    Path("cases.csv").write_text("height\n0.5\n")
+    table = "design", "--problem", problem, "--shape", "10x20", "--conditions", "cases.csv"
+    datasets, objectives = [], []
+    for load in ("1", "3"):
+        Path("load.txt").write_text(load)
+        datasets.append(open_dataset(ef.load_task(problem, (10, 20))).identity)
+        assert engiopt(*table, "--out", "parts", "--overwrite", "--workers", 1)[0] == 0
+        objectives.append(
+            np.genfromtxt("parts/results.csv", delimiter=",", names=True)["objective"]
+        )
+    assert datasets[0] != datasets[1]
+    assert objectives[1] == pytest.approx(9 * objectives[0], rel=1e-3)
+
+
 class Copy(ef.Task):
     """The best design is the field itself, and every row has the same scalar."""
 
