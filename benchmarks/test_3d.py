@@ -1,4 +1,4 @@
-"""3D physics and parts. The peers need `pip install ".[benchmarks]"`."""
+"""3D physics and parts. The peers need `pip install ".[dev,benchmarks]"`."""
 
 import subprocess
 import sys

@@ -118,3 +118,20 @@ def test_design(note, short, shape):
         f"(target 30x); {within} within 1% of it; "
         f"{np.median([d.iterations for d in designs]):g} calls"
     )
+
+
+@pytest.mark.parametrize(
+    ("name", "target"), [("thermoelastic2d", "60x"), ("thermoelastic3d", "25x")]
+)
+def test_thermoelastic(compare, short, name, target):
+    ours, peer = (ef.load_task(name, None, backend, 1) for backend in ("native", "engibench"))
+    case = {key: column[1] for key, column in ours.recipe().conditions.items()}
+    steps = 10 if short else 50
+    ours.refine(None, case, 2)
+    compare(
+        f"{name}, the first {steps} cold steps",
+        lambda: ours.refine(None, case, steps),
+        lambda: peer.refine(None, case, steps),
+        "EngiBench",
+        target,
+    )

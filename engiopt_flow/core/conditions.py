@@ -1,6 +1,6 @@
 """What tells one case of a problem from another, and the containers that hold many cases."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -76,8 +76,8 @@ class Field:
     """A condition with a value at each node or element of the grid, such as a mask of supports."""
 
     name: str
-    default: float = 0.0
-    """The value everywhere, when the field is left out."""
+    default: float | Callable[[tuple[int, ...]], Array] = 0.0
+    """For when the field is left out: the value everywhere, or a function of the field's shape."""
     low: float = 0.0
     high: float = 1.0
     mask: bool = False
@@ -89,6 +89,9 @@ class Field:
 
     def shape(self, grid: tuple[int, ...]) -> tuple[int, ...]:
         return tuple(grid[axis] + self.nodal for axis in self.axes or range(len(grid)))
+
+    def default_on(self, grid: tuple[int, ...]) -> Array | float:
+        return self.default(self.shape(grid)) if callable(self.default) else self.default
 
     def parse_column(self, values: Any, grid: tuple[int, ...]) -> Array:
         """One array for all rows, or a stack with one for each."""
@@ -103,7 +106,7 @@ class Field:
                 "array for each."
             )
         inside = (self.low <= column) & (column <= self.high)
-        wrong = column[~np.isin(column, (0, 1)) if self.mask else ~inside]
+        wrong = column[(column != 0) & (column != 1) if self.mask else ~inside]
         if len(wrong):
             allowed = "0 and 1" if self.mask else f"numbers in [{self.low:g}, {self.high:g}]"
             raise InputError(f"{self.name} must hold only {allowed}, not {wrong[0]:g}.")
@@ -167,15 +170,6 @@ class Conditions:
     def ranges(self) -> dict[str, list[float]]:
         """The lowest and highest value of each scalar."""
         return {name: [column.min(), column.max()] for name, column in self.scalars().items()}
-
-    def nearest(self, queries: "Conditions") -> Array:
-        """The position of the row nearest to each query, by Euclidean distance."""
-        rows, asked = (
-            np.hstack([array.reshape(len(array), -1) for array in conditions.arrays()])
-            for conditions in (self, queries)
-        )
-        # Rounding keeps round-off from breaking ties, which go to the earliest row.
-        return np.array([((rows - q) ** 2).sum(axis=1).round(12).argmin() for q in asked])
 
 
 class Pairs:

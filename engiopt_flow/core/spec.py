@@ -93,7 +93,11 @@ class Spec:
             raise InputError(f"Every case needs one value of each, but {found}.")
         count = next(iter(lengths.values()), len(columns) if isinstance(columns, Conditions) else 1)
         defaults = {item.name: item.default for item in self.conditions}
-        values = defaults | {field.name: field.default for field in self.fields} | given
+        values = (
+            defaults
+            | {name: field.default_on(self.shape) for name, field in fields.items()}
+            | given
+        )
         return Conditions(
             {name: np.broadcast_to(values[name], (count, *shapes[name])) for name in shapes},
             checked,

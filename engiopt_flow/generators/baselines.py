@@ -2,6 +2,7 @@
 
 from engiopt_flow.core.coarse import coarse_starts
 from engiopt_flow.core.conditions import Conditions, Pairs
+from engiopt_flow.core.fields import nearest
 from engiopt_flow.core.generator import Generator, uniform_designs
 from engiopt_flow.core.task import Task
 from engiopt_flow.system.arrays import Array
@@ -24,7 +25,7 @@ class Nearest(Generator):
         self._train = train
 
     def sample(self, conditions: Conditions, seed: int) -> Array:
-        return self._train.designs[self._train.conditions.nearest(conditions)]
+        return self._train.designs[nearest(self.spec, self._train.conditions, conditions)]
 
 
 class Coarse(Generator):

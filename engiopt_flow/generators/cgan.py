@@ -9,6 +9,7 @@ from torch.nn import functional
 
 from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.generators.neural import Neural, NeuralOptions, descend
+from engiopt_flow.networks.backbone import split_fields
 from engiopt_flow.networks.cgan import GanDiscriminator, GanGenerator
 from engiopt_flow.networks.fourier import fourier_features
 from engiopt_flow.system.errors import InputError, require_within
@@ -73,10 +74,10 @@ class ConditionalGan(Neural):
             raise InputError("cgan needs 2D or 3D designs. Use cfm or diffusion.")
         options = self.options
         conditions = len(self.inputs) * (1 + 2 * options.octaves)
-        sizes = options.latent, options.filters, options.activation
+        sizes = options.latent, options.filters, options.activation, self.field_channels
         self.generator = GanGenerator(self.spec.shape, conditions, *sizes).to(self.device)
         self.discriminator = GanDiscriminator(
-            self.spec.shape, conditions, options.critic_filters
+            self.spec.shape, conditions, options.critic_filters, self.field_channels
         ).to(self.device)
 
     def prepare(self, train: Pairs, total_steps: int) -> None:
@@ -101,15 +102,15 @@ class ConditionalGan(Neural):
 
     def train_step(self, batch: Pairs) -> dict[str, Tensor]:
         real, conditions = self.tensors(batch)
-        conditions = fourier_features(conditions, self.options.octaves)
+        given = self._given(conditions)
         noise = torch.randn(len(real), self.options.latent, device=self.device)
-        fake = self.generator.train()(noise, conditions)
+        fake = self.generator.train()(noise, *given)
         # softplus(-logit) is the cross-entropy for "real", and softplus(logit) for "generated".
-        judged = self.discriminator(fake, conditions)
+        judged = self.discriminator(fake, *given)
         loss = functional.softplus(-judged).mean()
         loss = loss + self.options.reconstruction * functional.mse_loss(fake, real)
         # The generator's step leaves the discriminator as it was, so its verdict is reused.
-        critic_loss = functional.softplus(-self.discriminator(real, conditions)).mean()
+        critic_loss = functional.softplus(-self.discriminator(real, *given)).mean()
         critic_loss = (critic_loss + functional.softplus(judged).mean()) / 2
         losses = {
             "generator": descend(self.optimizer, loss, keep_graph=True),
@@ -122,4 +123,8 @@ class ConditionalGan(Neural):
 
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:
         noise = self.noise(rng, len(conditions), self.options.latent)
-        return self.generator.eval()(noise, fourier_features(conditions, self.options.octaves))
+        return self.generator.eval()(noise, *self._given(conditions))
+
+    def _given(self, conditions: Tensor) -> tuple[Tensor, Tensor | None]:
+        scalars, fields = split_fields(conditions, len(self.inputs), self.spec.shape)
+        return fourier_features(scalars, self.options.octaves), fields if self.fields else None

@@ -27,7 +27,7 @@ MAX_WEIGHTS = 200_000_000
 @dataclass(frozen=True)
 class DenoisingOptions(NeuralOptions):
     backbone: Literal["auto", "compact", "conv", "unet"] = "auto"
-    """unet is the paper's. The others train on a CPU; auto is compact, and conv on large grids."""
+    """unet is the paper's. The others train on a CPU; auto is conv for fields and large grids."""
     learning_rate: float | None = None
     """None is a constant 4e-4 for the U-Net, and a one-cycle peak of 3e-3 for the others."""
     timesteps: int = 1000
@@ -85,15 +85,19 @@ class Denoising(Neural):
     def complete_options(cls, options: Any, spec: Spec, seed: int) -> Any:
         if options.backbone != "auto":
             return options
-        return replace(
-            options, backbone="conv" if math.prod(spec.shape) > LARGE_GRID else "compact"
-        )
+        needs_conv = spec.fields or math.prod(spec.shape) > LARGE_GRID
+        return replace(options, backbone="conv" if needs_conv else "compact")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         options = self.options = self.complete_options(self.options, self.spec, 0)
         conditions = len(self.inputs)
         self.network: Backbone
+        if self.fields and options.backbone != "conv":
+            raise InputError(
+                f"The {options.backbone} backbone cannot read fields. Use --backbone conv, or "
+                f"leave them out with --inputs {' '.join(self.inputs)}."
+            )
         if options.backbone == "compact":
             if (weights := options.compact_weights(self.spec.shape)) > MAX_WEIGHTS:
                 raise InputError(
@@ -103,9 +107,8 @@ class Denoising(Neural):
             sizes = options.width, options.depth, options.directions, options.octaves
             self.network = Compact(self.scaling.low.numel(), conditions, *sizes, options.state_gain)
         elif options.backbone == "conv":
-            self.network = Convolutional(
-                self.spec.shape, conditions, options.channels, options.octaves, options.state_gain
-            )
+            sizes = options.channels, options.octaves, options.state_gain, self.field_channels
+            self.network = Convolutional(self.spec.shape, conditions, *sizes)
         elif len(self.spec.shape) == 2:
             self.network = UNet(self.spec.shape, conditions, options.layers)
             if self.sampling.compiled:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from engiopt_flow.core.conditions import Conditions, Pairs
+from engiopt_flow.core.fields import channel_count, channels
 from engiopt_flow.core.generator import Trainable
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
@@ -23,7 +24,7 @@ CHUNK_VALUES = 2**21
 @dataclass(frozen=True)
 class NeuralOptions:
     inputs: tuple[str, ...] | None = None
-    """The conditions that the network sees, in order. None gives it all."""
+    """The conditions and fields that the network sees, in order. None gives it all."""
 
 
 class Scaling(nn.Module):
@@ -45,7 +46,11 @@ class Scaling(nn.Module):
 class Neural(Trainable):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
-        self.inputs = [self.spec.condition(n).name for n in self.options.inputs or self.spec.names]
+        fields = {field.name: field for field in self.spec.fields}
+        seen = self.options.inputs or (*self.spec.names, *fields)
+        self.inputs = [self.spec.condition(name).name for name in seen if name not in fields]
+        self.fields = [fields[name] for name in seen if name in fields]
+        self.field_channels = channel_count(self.fields)
         if not self.inputs:
             raise InputError(f"{self.spec.name} has no scalar condition for a network to see.")
         self.scaling = Scaling(self.spec.shape, self.spec.bounds, len(self.inputs)).to(self.device)
@@ -66,9 +71,14 @@ class Neural(Trainable):
         return self._designs[index], self._conditions[index]
 
     def _scaled(self, conditions: Conditions) -> Tensor:
+        """One vector for each row, which `split_fields` takes apart."""
         columns = np.column_stack([conditions[name] for name in self.inputs])
         raw = torch.tensor(columns, dtype=torch.float32, device=self.device)
-        return (raw - self.scaling.mean) / self.scaling.deviation
+        scalars = (raw - self.scaling.mean) / self.scaling.deviation
+        if not self.fields:
+            return scalars
+        pictures = torch.from_numpy(channels(self.fields, conditions, self.spec.shape))
+        return torch.cat([scalars, pictures.flatten(1).to(self.device)], dim=1)
 
     @torch.no_grad()
     def sample(self, conditions: Conditions, seed: int) -> Array:

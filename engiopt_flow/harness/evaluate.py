@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
+from engiopt_flow.core.fields import nearest, on_design_grid
 from engiopt_flow.core.generator import Generator, start_bounds, uniform_designs
 from engiopt_flow.core.settings import plain
 from engiopt_flow.core.symmetry import Folding, folded
@@ -160,7 +161,7 @@ class Evaluator:
         elif source == "nearest":
             spec, known = experiment.task.spec, experiment.train_conditions
             asked = Folding(spec, pairs.conditions)
-            found = Folding(spec, known).conditions.nearest(asked.conditions)
+            found = nearest(spec, Folding(spec, known).conditions, asked.conditions)
             designs = asked.unfold(folded(spec, experiment.dataset.pairs("train", found)).designs)
         return np.clip(designs, *start_bounds(experiment.task.spec))
 
@@ -176,5 +177,8 @@ class Evaluator:
                 ("refined", list(cases.designs[shown])),
             ]
             titles = [describe(self._record["conditions"], c) for c in cases.conditions[shown]]
-            storage.write_bytes(place.picture_file, draw_designs(rows, titles))
+            masks = [field for field in self._experiment.task.spec.fields if field.mask]
+            asked = self._experiment.pairs(self._split).conditions if masks else {}
+            marks = [{f.name: on_design_grid(f, asked[f.name][n]) for f in masks} for n in shown]
+            storage.write_bytes(place.picture_file, draw_designs(rows, titles, marks))
         return place.picture_file

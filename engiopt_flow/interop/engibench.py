@@ -7,7 +7,9 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from importlib.util import find_spec
 from pathlib import Path
+from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -22,13 +24,20 @@ from engiopt_flow.system.errors import EngioptError, InputError
 
 def problem_class(module: str, name: str) -> Any:
     # From its own module: EngiBench's list of all problems needs every extra installed.
+    # Its 3D problems import a viewer, which only `render` uses.
+    lacks_viewer = "napari" not in sys.modules and find_spec("napari") is None
     try:
+        if lacks_viewer:
+            sys.modules["napari"] = ModuleType("napari")
         return getattr(importlib.import_module(f"engibench.problems.{module}"), name)
     except ImportError as error:
         raise InputError(
-            f"The installed EngiBench has no working {name} ({error}). Install one that has, or "
+            f"The installed EngiBench has no working {name} ({error}). Install what it lacks, or "
             "use --backend native."
         ) from error
+    finally:
+        if lacks_viewer:
+            del sys.modules["napari"]
 
 
 class EngiBenchBackend:

@@ -1,5 +1,6 @@
 """The interface that flow matching and diffusion share with their networks."""
 
+import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
@@ -23,6 +24,14 @@ class Level(NamedTuple):
 
 Predictor = Callable[[Tensor, Level], Tensor]
 """From (batch, *shape) noisy designs to an output of the same shape."""
+
+
+def split_fields(conditions: Tensor, scalars: int, shape: Sequence[int]) -> tuple[Tensor, Tensor]:
+    """The (batch, scalars) that rows begin with, and the (batch, channels, *shape) after them."""
+    fields = conditions[:, scalars:]
+    return conditions[:, :scalars], fields.unflatten(
+        1, (fields.shape[1] // math.prod(shape), *shape)
+    )
 
 
 class Backbone(nn.Module):

@@ -45,13 +45,27 @@ class GanGenerator(nn.Module):
     """Noise and conditions grow to the canvas, 100 x 100 in 2D, and are resized to the design."""
 
     def __init__(
-        self, shape: tuple[int, ...], conditions: int, latent: int, filters: int, activation: str
+        self,
+        shape: tuple[int, ...],
+        conditions: int,
+        latent: int,
+        filters: int,
+        activation: str,
+        fields: int = 0,
     ) -> None:
         super().__init__()
         self._shape, canvas = shape, _Canvas(shape)
         self._canvas = canvas
         self.z_path = nn.Sequential(*canvas.up(latent, filters // 2, canvas.seed, 1, 0))
         self.c_path = nn.Sequential(*canvas.up(conditions, filters // 2, canvas.seed, 1, 0))
+        if fields:
+            self.field_path = nn.Sequential(
+                *canvas.down(fields, filters // 8, 4, norm=False),
+                *canvas.down(filters // 8, filters // 4, 4),
+                canvas.convolution(filters // 4, filters // 2, 5, padding=2),
+                nn.LeakyReLU(0.2),
+                canvas.convolution(filters // 2, filters, 5, padding=2),
+            )
         self.up_blocks = nn.Sequential(
             *canvas.up(filters, filters // 2, 3, 2, 1),
             *canvas.up(filters // 2, filters // 4, 3, 2, 1),
@@ -60,10 +74,13 @@ class GanGenerator(nn.Module):
             nn.Sigmoid() if activation == "sigmoid" else nn.Tanh(),
         )
 
-    def forward(self, noise: Tensor, conditions: Tensor) -> Tensor:
+    def forward(self, noise: Tensor, conditions: Tensor, fields: Tensor | None = None) -> Tensor:
         canvas = self._canvas
         stems = self.z_path(canvas.as_map(noise)), self.c_path(canvas.as_map(conditions))
         joined = torch.cat(stems, dim=1).contiguous(memory_format=canvas.layout)
+        if fields is not None:
+            small = canvas.resize(fields, (4 * canvas.seed,) * canvas.axes)
+            joined = joined + self.field_path(small)
         return canvas.resize(self.up_blocks(joined), self._shape)[:, 0]
 
 
@@ -72,10 +89,12 @@ class GanDiscriminator(nn.Module):
 
     stretch: Tensor
 
-    def __init__(self, shape: tuple[int, ...], conditions: int, filters: int) -> None:
+    def __init__(
+        self, shape: tuple[int, ...], conditions: int, filters: int, fields: int = 0
+    ) -> None:
         super().__init__()
         canvas = self._canvas = _Canvas(shape)
-        self.img_path = nn.Sequential(*canvas.down(1, filters // 16, 4, norm=False))
+        self.img_path = nn.Sequential(*canvas.down(1 + fields, filters // 16, 4, norm=False))
         self.cond_path = nn.Sequential(*canvas.down(conditions, filters // 16, 4, norm=False))
         self.down_blocks = nn.Sequential(
             *canvas.down(filters // 8, filters // 4, 4),
@@ -86,13 +105,14 @@ class GanDiscriminator(nn.Module):
         stretch = torch.eye(3)[[0, *[1] * (canvas.shape[0] // 2 - 2), 2]]
         self.register_buffer("stretch", stretch, persistent=False)
 
-    def forward(self, designs: Tensor, conditions: Tensor) -> Tensor:
+    def forward(self, designs: Tensor, conditions: Tensor, fields: Tensor | None = None) -> Tensor:
         canvas = self._canvas
+        images = designs[:, None] if fields is None else torch.cat([designs[:, None], fields], 1)
         # A constant map's convolution differs only along the border, so a side of 6 holds it all.
         small = self.cond_path(canvas.as_map(conditions).expand(-1, -1, *[6] * canvas.axes))
         spread = self.stretch @ small @ self.stretch.T
         if canvas.axes == 3:
             spread = torch.einsum("ij,bcjkl->bcikl", self.stretch, spread)
-        stems = self.img_path(canvas.resize(designs[:, None], canvas.shape)), spread
+        stems = self.img_path(canvas.resize(images, canvas.shape)), spread
         joined = torch.cat(stems, dim=1).contiguous(memory_format=canvas.layout)
         return self.final_conv(self.down_blocks(joined)).flatten()

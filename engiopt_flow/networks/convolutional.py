@@ -8,7 +8,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from engiopt_flow.networks.backbone import LEVEL_FEATURES, DesignPredictor, Level, Predictor
+from engiopt_flow.networks.backbone import (
+    LEVEL_FEATURES,
+    DesignPredictor,
+    Level,
+    Predictor,
+    split_fields,
+)
 from engiopt_flow.system.errors import InputError
 
 _CONTEXT = 128
@@ -51,13 +57,20 @@ class Convolutional(DesignPredictor):
     """A U-Net from the noisy design to the clean design's logits.
 
     Scalar conditions decide the whole layout, so a dense layer draws them onto the coarsest level.
+    Fields come in as `fields` more channels beside the design.
     """
 
     mean: Tensor
     spread: Tensor
 
     def __init__(
-        self, shape: tuple[int, ...], conditions: int, channels: int, octaves: int, gain: float
+        self,
+        shape: tuple[int, ...],
+        conditions: int,
+        channels: int,
+        octaves: int,
+        gain: float,
+        fields: int = 0,
     ) -> None:
         super().__init__(conditions, octaves)
         if len(shape) not in (2, 3):
@@ -78,22 +91,26 @@ class Convolutional(DesignPredictor):
         )
         self.layout = nn.Linear(_CONTEXT, widths[-1] * math.prod(coarsest))
         # The mean design comes in beside the noisy one, and tells each cell where it is.
-        self.stem = convolution(2 * block, channels, 1)
+        self.stem = convolution((2 + fields) * block, channels, 1)
         self.downs = nn.ModuleList(convolution(block * a, b, 1) for a, b in pairwise(widths))
         self.ups = nn.ModuleList(convolution(b, block * a, 1) for a, b in pairwise(widths))
-        self.middle = nn.ModuleList(_Block(convolution, widths[-1]) for _ in range(2))
+        # A mark anywhere can change the whole layout, so with fields these must span the grid.
+        self.middle = nn.ModuleList(
+            _Block(convolution, widths[-1]) for _ in range(5 if fields else 2)
+        )
         self.blocks = nn.ModuleList(_Block(convolution, width) for width in widths[:-1])
         self.head = convolution(channels, block, 3, padding=1)
         nn.init.zeros_(self.head.weight)
 
     @torch.no_grad()
     def prepare(self, designs: Tensor, conditions: Tensor) -> None:
-        super().prepare(designs, conditions)
+        super().prepare(designs, conditions[:, : len(self.condition_mean)])
         self.mean.copy_(designs.mean(dim=0))
         self.spread.copy_(designs.var(dim=0, correction=0).mean().sqrt())
 
     def given(self, conditions: Tensor) -> Predictor:
-        features = self.embed_conditions(conditions)
+        scalars, fields = split_fields(conditions, len(self.condition_mean), self.mean.shape)
+        features = self.embed_conditions(scalars)
         offset = self.mean.logit(eps=0.02)
 
         def predict(x: Tensor, level: Level) -> Tensor:
@@ -104,7 +121,7 @@ class Convolutional(DesignPredictor):
             # Of unit size at every level, and fading as the noise drowns the design.
             state = (x - signal * self.mean) / deviation * (signal / (signal + noise / 8))
             inputs = torch.stack([self._gain * state, self.mean.expand_as(x)], dim=1)
-            skips = [self.stem(_halves(inputs))]
+            skips = [self.stem(_halves(torch.cat([inputs, fields], dim=1)))]
             for down in self.downs:
                 skips.append(down(functional.silu(_halves(skips[-1]))))
             hidden = skips.pop()

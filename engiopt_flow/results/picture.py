@@ -1,17 +1,22 @@
 """Draws rows of designs."""
 
 import io
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import cycle
 
 import numpy as np
 
 from engiopt_flow.results.metrics import Cases
-from engiopt_flow.results.voxels import draw_voxels
+from engiopt_flow.results.voxels import VIEW, draw_voxels
 from engiopt_flow.system.arrays import Array, distinct_rows
 
 
-def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[str]) -> bytes:
-    """A PNG with a labelled row for each set of designs. Solid is black."""
+def draw_designs(
+    rows: Sequence[tuple[str, Sequence[Array]]],
+    titles: Sequence[str],
+    marks: Sequence[Mapping[str, Array]] = (),
+) -> bytes:
+    """A PNG with a labelled row for each set of designs, and each column's named masks on them."""
     from matplotlib.figure import Figure
 
     def flat(design: Array) -> Array:
@@ -36,6 +41,16 @@ def draw_designs(rows: Sequence[tuple[str, Sequence[Array]]], titles: Sequence[s
             else:
                 axis.imshow(flat(design), "gray_r", vmin=low, vmax=high, interpolation="nearest")
             axis.set(xticks=[], yticks=[])
+        for axis, masks in zip(axes, marks, strict=False):
+            for (name, mask), marker in zip(masks.items(), cycle("s>^Do")):
+                places = np.argwhere(mask)[:, [1, 0, *range(2, mask.ndim)]]
+                places = (places + 0.5) @ VIEW[:2].T if is_3d else places
+                axis.scatter(
+                    *places.T[:2], s=14, marker=marker, label=name, clip_on=False, zorder=3
+                )
+    if any(marks):
+        handles = grid[0, 0].get_legend_handles_labels()
+        figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False, fontsize=8)
     for axis, title in zip(grid[0], titles, strict=True):
         axis.set_title(title, size=8, parse_math=False)
     buffer = io.BytesIO()

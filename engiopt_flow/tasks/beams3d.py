@@ -75,9 +75,9 @@ class Beams3D(StructuralTask):
         return force
 
     def _case(self, loading: "Loading", row: Row) -> "SensitivityCase":
-        from engiopt_flow.physics.optimizers.sensitivity import SensitivityCase
+        from engiopt_flow.physics.optimizers.sensitivity import Compliance, SensitivityCase
 
-        return SensitivityCase(loading, row["volfrac"], row["rmin"])
+        return SensitivityCase(Compliance(loading), row["volfrac"], row["rmin"])
 
     def reference_batch(self, conditions: Conditions) -> list[Trajectory]:
         return self.refine_batch(None, conditions, 200)

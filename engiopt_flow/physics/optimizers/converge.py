@@ -71,5 +71,6 @@ def converge(
         if has_converged(objectives, tolerance, window) and np.isfinite(best):
             failure = None
             break
+        benefit = benefit.clip(0)  # heat can make material a burden
         variables = rule.update(variables, benefit / max(benefit.max(), 1e-300), too_heavy)
     return Trajectory(np.array(objectives), np.array(volumes), best_design, best, failure)

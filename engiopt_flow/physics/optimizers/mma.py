@@ -22,42 +22,48 @@ _NEWTON_STEPS = 5
 def _minimize(terms: Array, slope: float, multiplier: float, out: Array) -> float:
     """Fill `out` with the best moves for a multiplier, and return the limit's modelled change.
 
-    A function with gradient g is modelled by p / (d - move) + q / (d + move), where d is the
-    distance to both asymptotes. `slope` is the limit's gradient.
+    A function with gradient g is modelled by p / (above - move) + q / (below + move), with the
+    distances to the asymptotes. `slope` is the limit's gradient.
     """
-    gradient, distance, lowest, highest, floor = terms[0], terms[1], terms[2], terms[3], terms[4]
+    gradient, to_lower, to_upper = terms[0], terms[1], terms[2]
+    lowest, highest, floor = terms[3], terms[4], terms[5]
     change = 0.0
     for n in range(len(out)):
-        g, d, low, high = gradient[n], distance[n], lowest[n], highest[n]
-        limit_q = d * d * (0.001 * slope + floor[n])
-        limit_p = limit_q + d * d * slope
+        g, below, above, low, high = gradient[n], to_lower[n], to_upper[n], lowest[n], highest[n]
+        limit_q = below * below * (0.001 * slope + floor[n])
+        limit_p = above * above * (1.001 * slope + floor[n])
         both = 0.001 * abs(g) + floor[n]
-        p = d * d * (max(g, 0.0) + both) + multiplier * limit_p
-        q = d * d * (max(-g, 0.0) + both) + multiplier * limit_q
+        p = above * above * (max(g, 0.0) + both) + multiplier * limit_p
+        q = below * below * (max(-g, 0.0) + both) + multiplier * limit_q
         # Mirror the problem so that the bound nearer to the answer is the lower one.
         ratio = np.sqrt(q / p)
-        free = d * (ratio - 1) / (ratio + 1)
+        free = (above * ratio - below) / (ratio + 1)
         side = 1.0 if 2 * free < low + high else -1.0
         near, ahead, behind = (low, p, q) if side > 0 else (-high, q, p)
+        front, back = (above, below) if side > 0 else (below, above)
         width = high - low
         gap = max(side * free - near, 0.0)
         for _ in range(_NEWTON_STEPS):
             # All but the near bound's barrier is linearized, which leaves a quadratic.
-            up, down, far = 1 / (d - near - gap), 1 / (d + near + gap), 1 / (width - gap)
+            up, down, far = 1 / (front - near - gap), 1 / (back + near + gap), 1 / (width - gap)
             push, pull, wall = ahead * up * up, behind * down * down, BARRIER * far
             curvature = 2 * (push * up + pull * down) + wall * far
             linear = push - pull + wall - curvature * gap
             root = np.sqrt(linear * linear + 4 * curvature * BARRIER) + abs(linear)
             gap = min(2 * BARRIER / root if linear > 0 else root / (2 * curvature), width / 2)
         move = out[n] = side * (near + gap)
-        change += move / d * (limit_p / (d - move) - limit_q / (d + move))
+        change += move * (limit_p / (above * (above - move)) - limit_q / (below * (below + move)))
     return change
 
 
 class MovingAsymptotes:
-    """Call `update` with each design in turn. Densities stay in [`lowest`, 1]."""
+    """Call `update` with each design in turn. Densities stay in [`lowest`, 1].
 
-    def __init__(self, volume: float, lowest: float) -> None:
+    Without `remembers`, each step takes the bounds for the asymptotes of the step before.
+    """
+
+    def __init__(self, volume: float, lowest: float, remembers: bool = True) -> None:
+        self._remembers = remembers
         self._volume, self._lowest, self._span = volume, lowest, 1 - lowest
         self._moves: list[Array] = []
         self._distance: Array | float = 0.01 * self._span
@@ -66,13 +72,16 @@ class MovingAsymptotes:
     def update(self, design: Array, gradient: Array) -> Array:
         x, span = design.ravel(), self._span
         if len(self._moves) == 2:
+            if not self._remembers:
+                before = x - self._moves[1]
+                self._distance = np.array([before - self._lowest, 1 - before])
             trend = self._moves[0] * self._moves[1]
             factor = np.where(trend > 0, 1.2, np.where(trend < 0, 0.7, 1.0))
             self._distance = (self._distance * factor).clip(0.01 * span, 0.2 * span)
-        terms = np.empty((5, len(x)))
-        terms[0], terms[1], terms[4] = gradient.ravel(), self._distance, 1e-5 / span
-        terms[2] = np.maximum(self._lowest - x, -0.9 * terms[1])
-        terms[3] = np.minimum(1 - x, 0.9 * terms[1])
+        terms = np.empty((6, len(x)))
+        terms[0], terms[1:3], terms[5] = gradient.ravel(), self._distance, 1e-5 / span
+        terms[3] = np.maximum(self._lowest - x, -0.9 * terms[1])
+        terms[4] = np.minimum(1 - x, 0.9 * terms[2])
         excess, slope = x.mean() / self._volume - 1, 1 / (self._volume * len(x))
         move, known = np.empty(len(x)), {}
 

@@ -1,9 +1,10 @@
-"""Minimum compliance with a sensitivity filter, as in EngiBench's 3D problems.
+"""Optimization with a sensitivity filter, as in EngiBench's 3D and thermoelastic problems.
 
 The filter smooths the gradient and never the densities, so a design is scored as it is.
 """
 
 from dataclasses import dataclass
+from typing import Protocol
 
 import numpy as np
 
@@ -22,21 +23,49 @@ CONVERGED_CHANGE = 0.01
 FEWEST_UPDATES = 10
 
 
+class Physics(Protocol):
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def objective(self, design: Array) -> Job[float]: ...
+
+    def benefits(self, design: Array) -> Job[tuple[float, Array]]:
+        """The objective, and each density times the objective's fall with it."""
+
+
+@dataclass(frozen=True)
+class Compliance:
+    loading: Loading
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.loading.structure.shape
+
+    def objective(self, design: Array) -> Job[float]:
+        return (yield from self.benefits(design))[0]
+
+    def benefits(self, design: Array) -> Job[tuple[float, Array]]:
+        stiffness = design * design * design
+        compliance, energy = yield from self.loading.analyse(stiffness)
+        return compliance, 3 * stiffness * energy
+
+
 @dataclass(frozen=True)
 class SensitivityCase:
     """One problem. Its methods return jobs."""
 
-    loading: Loading
+    physics: Physics
     volume: float
     radius: float
+    remembers_asymptotes: bool = True
 
     def simulate(self, design: Array) -> Job[float]:
-        compliance, _ = yield from self.loading.analyse(self._densities(design) ** 3)
-        return compliance
+        return self.physics.objective(self._densities(design))
 
     def refine(self, start: Array | None, max_iter: int) -> Job[Trajectory]:
         """EngiBench's iterates, by the method of moving asymptotes. The result is not scored."""
-        design, rule = self._densities(start), MovingAsymptotes(self.volume, LOWEST_DENSITY)
+        design = self._densities(start)
+        rule = MovingAsymptotes(self.volume, LOWEST_DENSITY, self.remembers_asymptotes)
         objectives: list[float] = []
         volumes, change, failure = [], 1.0, None
         try:
@@ -68,12 +97,10 @@ class SensitivityCase:
 
     def _densities(self, start: Array | None) -> Array:
         if start is None:
-            return np.full(self.loading.structure.shape, self.volume)
+            return np.full(self.physics.shape, self.volume)
         return start.clip(LOWEST_DENSITY, 1.0)
 
     def _analyse(self, design: Array) -> Job[tuple[float, Array, Array]]:
-        """The compliance, the filtered fall of it with each density, and the design."""
-        stiffness = design * design * design
-        compliance, energy = yield from self.loading.analyse(stiffness)
-        cone = cone_filter(design.shape, self.radius)
-        return compliance, cone(3 * stiffness * energy) / design, design
+        """The objective, the filtered fall of it with each density, and the design."""
+        objective, benefits = yield from self.physics.benefits(design)
+        return objective, cone_filter(design.shape, self.radius)(benefits) / design, design
