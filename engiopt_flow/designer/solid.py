@@ -86,6 +86,9 @@ class _Cutter:
         keep = np.isin(outline.labels, self._wanted(outline))
         return replace(outline, depth=np.where(keep, outline.depth, -np.abs(outline.depth)))
 
+    def volume(self, outline: Outline) -> float:
+        return float(outline.measure() / outline.size.prod() / self.space)
+
     def _holding(self, volume: float) -> Outline:
         def shifted(shift: float) -> Outline:
             depth = np.maximum(self._free.depth + np.float32(shift * self._element), self.kept)
@@ -192,6 +195,9 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
     row, aids = design.conditions, task.aids
     cutter = _Cutter(task, design, density)
     outline = cutter.cut(design.volume)
+    # The cut only estimates its volume, which on a coarse grid can miss that of the surface.
+    if TOLERATED_VOLUME < abs(miss := cutter.volume(outline) / design.volume - 1) < 0.5:
+        outline = cutter.cut(design.volume / (1 + miss))
     filled, analysis = cutter.densities(outline), None
     if isinstance(task, PartTask):
         analysis = analyse(task.setup(row), filled)
@@ -203,7 +209,7 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
             stiffness, task.spec.parse(row, rows=1)
         )
         tolerated = TOLERATED_LOSS
-    volume = outline.measure() / outline.size.prod() / cutter.space
+    volume = cutter.volume(outline)
     thinnest = (outline.mirrored() if aids.half else outline).thinnest_member(
         None if aids.half else cutter.kept > 0
     )

@@ -4,6 +4,7 @@ import time
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -178,7 +179,7 @@ class Evaluator:
             ]
             titles = [describe(self._record["conditions"], c) for c in cases.conditions[shown]]
             masks = [field for field in self._experiment.task.spec.fields if field.mask]
-            asked = self._experiment.pairs(self._split).conditions if masks else {}
+            asked: Any = self._experiment.pairs(self._split).conditions if masks else {}
             marks = [{f.name: on_design_grid(f, asked[f.name][n]) for f in masks} for n in shown]
             storage.write_bytes(place.picture_file, draw_designs(rows, titles, marks))
         return place.picture_file

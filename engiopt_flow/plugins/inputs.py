@@ -22,6 +22,7 @@ Listener = Callable[[str, str | None], None]
 
 _SYSTEM_FOLDERS = ("/proc/", "/sys/", "/dev/", "/etc/", "/usr/share/")
 _IMPORTS_FOR_A_PLUGIN = ("import_name", "lend", "exec_module")
+_LISTERS = ("os", "glob", "pathlib")
 _WRITES = os.O_WRONLY | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _inside_listener: ContextVar[bool] = ContextVar("inside_listener", default=False)
 
@@ -73,7 +74,9 @@ def _install() -> None:
     sys.addaudithook(_on_event)
 
 
-def _is_for_user(frame: FrameType | None, file: str, watch: _Watch) -> bool:
+def _is_for_user(frame: FrameType | None, file: str, watch: _Watch, is_listing: bool) -> bool:
+    if get_ident() != watch.thread and watch.plugin == PACKAGE:
+        return False
     while frame is not None:
         top, source = top_level(frame.f_globals.get("__name__")), frame.f_code.co_filename
         if source.startswith("<frozen importlib") and not file.endswith(".py"):
@@ -83,6 +86,8 @@ def _is_for_user(frame: FrameType | None, file: str, watch: _Watch) -> bool:
                 return False
         elif top == watch.plugin or not (source.startswith("<frozen") or is_installed_file(source)):
             return True
+        elif is_listing and top not in _LISTERS:  # libraries search folders for their own ends
+            return False
         frame = frame.f_back
     return get_ident() != watch.thread  # a pool's thread does not show whom it works for
 
@@ -109,7 +114,7 @@ def _on_event(event: str, arguments: tuple[Any, ...]) -> None:
     try:
         for watch in list(_watches):
             is_library = is_installed_file(file) and watch.plugin not in Path(file).parts
-            if is_library or not _is_for_user(sys._getframe(1), file, watch):
+            if is_library or not _is_for_user(sys._getframe(1), file, watch, event != "open"):
                 continue
             if is_write:
                 watch.seen[file] = None

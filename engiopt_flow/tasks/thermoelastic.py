@@ -81,9 +81,8 @@ class ThermoElastic(Task):
 
     def support(self, row: Row) -> Attachments:
         held, sinks, force = self._layout(row)
-        return Attachments(
-            force.any(axis=-1) if row["weight"] and force.any() else None, held | sinks
-        )
+        loaded = force.sum(axis=-1) > 0
+        return Attachments(loaded if row["weight"] and loaded.any() else None, held | sinks)
 
     def _layout(self, row: Row) -> tuple[Array, Array, Array]:
         """The held nodes, the sinks and the force, in a design's order."""

@@ -65,11 +65,12 @@ def test_the_unets_loss_is_equation_2():
     )
 
 
-@pytest.mark.parametrize("name", ["cfm", "diffusion", "cgan"])
+@pytest.mark.parametrize("name", ["cfm", "diffusion", "cgan", "conv"])
 def test_designs_come_back_in_their_range_and_follow_their_conditions(name):
     volumes = np.linspace(0.2, 0.6, 16)
     gan = {"reconstruction": 1000, "standardize": True, "anneal": True, "learning_rate": 1e-2}
-    model = make(name, **gan if name == "cgan" else {"learning_rate": 1e-2, "octaves": 0})
+    options = gan if name == "cgan" else {"learning_rate": 1e-2, "octaves": 0}
+    model = make("cfm", backbone=name, **options) if name == "conv" else make(name, **options)
     trained(model, {"volfrac": volumes}, np.multiply.outer(volumes, np.ones(SHAPE)), epochs=200)
     means = np.array([sample(model, {"volfrac": volume}).mean() for volume in volumes])
     assert 0.17 < means.min() < means.max() < 0.63

@@ -181,12 +181,14 @@ def test_a_plugin_file_leaves_the_callers_imports_alone(smoke, monkeypatch):
 
 
 def test_a_newer_file_in_a_listed_folder_counts(smoke):
-    body = "level = float(max(os.listdir('saved')))"
-    Path("mine.py").write_text(LEVEL_PLUGIN.format(head="import os", body=body))
+    head = "from importlib import metadata\nfrom pathlib import Path"
+    body = "level = float(max(Path('saved').glob('0.*')).name); list(metadata.distributions())"
+    Path("mine.py").write_text(LEVEL_PLUGIN.format(head=head, body=body))
     Path("saved").mkdir()
     for level in (0.2, 0.9):
         Path("saved", str(level)).touch()
-        assert level_of(smoke("./mine.py:Level")) == level
+        assert level_of(result := smoke("./mine.py:Level")) == level
+    assert list(RunFolder(result.run_dir).inputs()) == [str(Path("saved").absolute())]
 
 
 def test_a_file_that_a_cache_holds_counts_for_every_run(smoke):

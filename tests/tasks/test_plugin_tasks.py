@@ -138,7 +138,20 @@ def test_cases_that_differ_only_in_their_fields_are_scored_apart():
     assert result.metrics["fog"] == pytest.approx(drawn.sum(axis=(1, 2)).mean(), rel=0.01)
     closest = (drawn[:, None] != masks[:10]).sum(axis=(2, 3)).min(axis=1)
     assert result.rows["nearest"]["fog"] == pytest.approx(closest.mean(), rel=0.01)
-    assert ef.run("cfm", Copy, "smoke", workers=1).metrics["failed"] == 0
+
+
+def test_the_flow_learns_to_copy_a_field_that_it_never_saw():
+    class Many(Copy):
+        def recipe(self):
+            masks = np.random.default_rng(0).integers(0, 2, (220, 6, 4))
+            splits = zip(
+                ("train", "val", "test"), np.split(np.arange(220), [200, 210]), strict=True
+            )
+            return ef.Recipe({"wanted": masks}, dict(splits))
+
+    settings = {"train_rows": 200, "epochs": 40, "batch_size": 20, "check_every": 40, "workers": 1}
+    # A guess that ignores the field has a squared error of at least 6.
+    assert ef.run("cfm", Many, "smoke", **settings).metrics["fog"] < 1
 
 
 def test_a_dataset_holds_fields_and_conditions_with_capitals():

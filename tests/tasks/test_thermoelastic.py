@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+import datasets
 import numpy as np
 import pytest
 
@@ -184,6 +185,10 @@ def test_own_data_with_mask_columns_opens():
     pairs = open_dataset(task).pairs("train", np.arange(20))
     np.savez("mine.npz", optimal_design=pairs.designs, **pairs.conditions)
     assert len(open_dataset(task, "mine.npz").conditions("train")) == 16
+    columns = {name: pairs.conditions[name].tolist() for name in pairs.conditions}
+    table = datasets.Dataset.from_dict(columns | {"optimal_design": pairs.designs.tolist()})
+    table.save_to_disk("nested")
+    assert open_dataset(task, "nested").identity == open_dataset(task, "mine.npz").identity
 
 
 @pytest.mark.parametrize(
