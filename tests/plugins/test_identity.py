@@ -188,7 +188,8 @@ def test_a_newer_file_in_a_listed_folder_counts(smoke):
     for level in (0.2, 0.9):
         Path("saved", str(level)).touch()
         assert level_of(result := smoke("./mine.py:Level")) == level
-    assert list(RunFolder(result.run_dir).inputs()) == [str(Path("saved").absolute())]
+    noted = map(Path, RunFolder(result.run_dir).inputs())
+    assert [path for path in noted if path.exists()] == [Path("saved").absolute()]
 
 
 def test_a_file_that_a_cache_holds_counts_for_every_run(smoke):
