@@ -10,6 +10,9 @@ from engiopt_flow.results.metrics import Cases
 from engiopt_flow.results.voxels import VIEW, draw_voxels
 from engiopt_flow.system.arrays import Array, distinct_rows
 
+_MARKERS = ("s", 50), (">", 36), ("^", 28), ("D", 10), ("o", 6)
+"""Each is smaller than those under it."""
+
 
 def draw_designs(
     rows: Sequence[tuple[str, Sequence[Array]]],
@@ -42,11 +45,11 @@ def draw_designs(
                 axis.imshow(flat(design), "gray_r", vmin=low, vmax=high, interpolation="nearest")
             axis.set(xticks=[], yticks=[])
         for axis, masks in zip(axes, marks, strict=False):
-            for (name, mask), marker in zip(masks.items(), cycle("s>^Do")):
+            for (name, mask), (marker, area) in zip(masks.items(), cycle(_MARKERS)):
                 places = np.argwhere(mask)[:, [1, 0, *range(2, mask.ndim)]]
                 places = (places + 0.5) @ VIEW[:2].T if is_3d else places
                 axis.scatter(
-                    *places.T[:2], s=14, marker=marker, label=name, clip_on=False, zorder=3
+                    *places.T[:2], s=area, marker=marker, label=name, clip_on=False, zorder=3
                 )
     if any(marks):
         handles = grid[0, 0].get_legend_handles_labels()
