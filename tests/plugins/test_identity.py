@@ -187,7 +187,8 @@ def test_a_newer_file_in_a_listed_folder_counts(smoke):
     Path("saved").mkdir()
     for level in (0.2, 0.9):
         Path("saved", str(level)).touch()
-        assert level_of(result := smoke("./mine.py:Level")) == level
+        result = smoke("./mine.py:Level")
+        assert level_of(result) == level
     noted = map(Path, RunFolder(result.run_dir).inputs())
     assert [path for path in noted if path.exists()] == [Path("saved").absolute()]
 
