@@ -160,16 +160,16 @@ def test_quantizing_loses_at_most_half_a_level():
     assert (error <= weight.abs().amax(dim=1) / 253).all()
 
 
-@pytest.mark.parametrize("problem", ["beams2d", "heatconduction2d"])
+@pytest.mark.parametrize("problem", ["beams2d", "heatconduction2d", "beams3d"])
 def test_shipped_models_are_small_carded_and_meet_the_volume(problem):
-    assert sum(file.stat().st_size for file in MODELS.iterdir()) <= 15e6
+    assert sum(file.stat().st_size for file in MODELS.iterdir()) <= 25e6  # for a wheel under 30 MB
     card = json.loads((MODELS / f"{problem}.json").read_text())
     task = ef.load_task(problem)
     assert card["data"]["train_rows"] == len(task.recipe().splits["train"])
     assert card["scores"]["method"].startswith("test")
     volumes = np.linspace(0.3, 0.4, 6)
     designs = sample(make("pretrained", None, problem), {task.spec.volume: volumes})
-    assert np.abs(designs.mean(axis=(1, 2)) - volumes).mean() < 0.015
+    assert np.abs(designs.reshape(6, -1).mean(axis=1) - volumes).mean() < 0.015
 
 
 @pytest.mark.parametrize("problem", ["beams2d", "heatconduction2d"])
