@@ -35,12 +35,15 @@ class Condition:
     """Empty for a pure number. A table's heading may name this unit, and no other."""
     meaning: str = ""
     """One sentence for `--help`."""
+    whole: bool = False
+    """Whether only whole numbers are accepted."""
 
     @property
     def allowed(self) -> str:
         if self.flag:
             return "true or false (1 or 0)"
-        return f"a number in {'(' if self.low_excluded else '['}{self.low:g}, {self.high:g}]"
+        limits = f"{'(' if self.low_excluded else '['}{self.low:g}, {self.high:g}]"
+        return f"a {'whole ' * self.whole}number in {limits}"
 
     def parse(self, value: Any) -> float:
         """One value, which may be text, as a number that the physics accepts."""
@@ -51,7 +54,7 @@ class Condition:
         except (TypeError, ValueError, OverflowError):
             number = np.nan
         inside = self.low <= number <= self.high and not (self.low_excluded and number == self.low)
-        if not inside or (self.flag and number not in (0, 1)):
+        if not inside or ((self.flag or self.whole) and number % 1):
             shown = repr(str(value)) if isinstance(value, str) else value
             raise InputError(f"{self.name} must be {self.allowed}, not {shown}.")
         return number

@@ -1,7 +1,7 @@
 """What a generator plugin implements."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar
 
@@ -33,6 +33,11 @@ class Generator(ABC):
     """True if the harness cannot vouch for the data behind the weights. Reports say so."""
     trained_on: ClassVar[str | None] = None
     """For such weights, "local" or "hub" if they come from that dataset's training split."""
+
+    solved_fields: Callable[[Conditions], Array]
+    """The harness sets it. It gives (rows, len(spec.solved), *shape), at one solver call a row."""
+    solver_calls: Array | float = 0.0
+    """What each of the latest samples cost in solver calls."""
 
     def __init__(self, spec: Spec, options: Any = None, sampling: Any = None, device: str = "cpu"):
         self.spec = spec
@@ -147,6 +152,7 @@ class Model:
         if not len(parsed):
             return np.empty((0, *self.spec.shape))
         folding = Folding(self.spec, parsed)
+        self.generator.solver_calls = 0.0
         raw = self.generator.sample(folding.conditions, check_seed(seed, bits=63))
         if hasattr(raw, "detach"):
             raw = raw.detach().float().cpu()

@@ -30,6 +30,8 @@ class Spec:
     """Applied in this order, so mirrors come before swaps."""
     fixed_volume: float | None = None
     """The limit on the mean density, where it is no condition."""
+    solved: tuple[str, ...] = ()
+    """The names of the fields that one solve of the uniform design gives."""
 
     def __post_init__(self) -> None:
         if self.fields and self.symmetries:

@@ -2,6 +2,7 @@
 
 import copy
 import math
+import weakref
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, replace
@@ -11,7 +12,7 @@ import numpy as np
 
 from engiopt_flow.core import settings
 from engiopt_flow.core.conditions import Columns, Conditions, Row
-from engiopt_flow.core.generator import start_bounds
+from engiopt_flow.core.generator import Generator, start_bounds
 from engiopt_flow.core.regions import Regions, meet_volume, volume_fraction
 from engiopt_flow.core.spec import Shape, Spec, parse_shape
 from engiopt_flow.core.trajectory import Trajectory
@@ -99,6 +100,8 @@ class Task(ABC):
     """Names the cached dataset. With None, any edit of the task's source rebuilds it."""
     nodal: ClassVar[bool] = False
     """Whether densities sit on the grid's nodes and not in its elements."""
+    maximizes: ClassVar[str | None] = None
+    """If the objective is a negated score, that score's name. Tables then show the score."""
 
     def __init__(
         self,
@@ -198,6 +201,20 @@ class Task(ABC):
             polished[case] = start
         return polished
 
+    def lend_to(self, generator: Generator) -> None:
+        """Give a generator `first_solve`, so that each use of it is counted."""
+        owner = weakref.proxy(generator)
+
+        def solved_fields(conditions: Conditions) -> Array:
+            owner.solver_calls = 1.0
+            with progress.shown_by(progress.silent):
+                return np.array(self._map("", self._first_solves, None, conditions))
+
+        generator.solved_fields = solved_fields
+
+    def _first_solves(self, _: None, conditions: Conditions) -> list[Array]:
+        return [self.first_solve(row).astype(np.float32) for row in conditions.rows()]
+
     def volumes(self, designs: Array, conditions: Conditions) -> Array:
         """Each design's material, as a share of the space that is not void."""
         cases = zip(designs, conditions.rows(), strict=True)
@@ -272,6 +289,14 @@ class Task(ABC):
     def support(self, row: Row) -> Attachments | None:
         """What a solid shape must join, if the task has such a rule."""
         return None
+
+    def views(self, design: Array, row: Row) -> dict[str, Array]:
+        """Named fields of a design's shape, which pictures show beside it."""
+        return {}
+
+    def first_solve(self, row: Row) -> Array:
+        """(len(spec.solved), *shape): those fields, from one solve of the uniform design."""
+        raise NotImplementedError(f"{self.name} lists solved fields, so it needs first_solve().")
 
     def published(self) -> Any:
         """The published dataset: a mapping from each split to its columns."""

@@ -1,6 +1,7 @@
 """What an optimizer did with one start."""
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
 from engiopt_flow.system.arrays import Array
 
@@ -17,3 +18,5 @@ class Trajectory:
     """The objective of `design` itself. `Task.optimize` knows it; `Task.refine` does not."""
     failure: str | None = None
     """Why the optimizer gave up, if it did."""
+    components: Mapping[str, Array] = field(default_factory=dict)
+    """What the objective is made of at each step, under EngiBench's names and with its signs."""

@@ -127,4 +127,6 @@ class ConditionalGan(Neural):
 
     def _given(self, conditions: Tensor) -> tuple[Tensor, Tensor | None]:
         scalars, fields = split_fields(conditions, len(self.inputs), self.spec.shape)
-        return fourier_features(scalars, self.options.octaves), fields if self.fields else None
+        return fourier_features(
+            scalars, self.options.octaves
+        ), fields if self.field_channels else None

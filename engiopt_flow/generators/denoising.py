@@ -85,7 +85,7 @@ class Denoising(Neural):
     def complete_options(cls, options: Any, spec: Spec, seed: int) -> Any:
         if options.backbone != "auto":
             return options
-        needs_conv = spec.fields or math.prod(spec.shape) > LARGE_GRID
+        needs_conv = spec.fields or spec.solved or math.prod(spec.shape) > LARGE_GRID
         return replace(options, backbone="conv" if needs_conv else "compact")
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
@@ -93,7 +93,7 @@ class Denoising(Neural):
         options = self.options = self.complete_options(self.options, self.spec, 0)
         conditions = len(self.inputs)
         self.network: Backbone
-        if self.fields and options.backbone != "conv":
+        if self.field_channels and options.backbone != "conv":
             raise InputError(
                 f"The {options.backbone} backbone cannot read fields. Use --backbone conv, or "
                 f"leave them out with --inputs {' '.join(self.inputs)}."

@@ -47,10 +47,15 @@ class Neural(Trainable):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         fields = {field.name: field for field in self.spec.fields}
-        seen = self.options.inputs or (*self.spec.names, *fields)
-        self.inputs = [self.spec.condition(name).name for name in seen if name not in fields]
+        seen = self.options.inputs or (*self.spec.names, *fields, *self.spec.solved)
+        self.inputs = [
+            self.spec.condition(name).name
+            for name in seen
+            if name not in (*fields, *self.spec.solved)
+        ]
+        self._solved = [self.spec.solved.index(name) for name in seen if name in self.spec.solved]
         self.fields = [fields[name] for name in seen if name in fields]
-        self.field_channels = channel_count(self.fields)
+        self.field_channels = channel_count(self.fields) + len(self._solved)
         if not self.inputs:
             raise InputError(f"{self.spec.name} has no scalar condition for a network to see.")
         self.scaling = Scaling(self.spec.shape, self.spec.bounds, len(self.inputs)).to(self.device)
@@ -75,10 +80,12 @@ class Neural(Trainable):
         columns = np.column_stack([conditions[name] for name in self.inputs])
         raw = torch.tensor(columns, dtype=torch.float32, device=self.device)
         scalars = (raw - self.scaling.mean) / self.scaling.deviation
-        if not self.fields:
+        if not self.field_channels:
             return scalars
-        pictures = torch.from_numpy(channels(self.fields, conditions, self.spec.shape))
-        return torch.cat([scalars, pictures.flatten(1).to(self.device)], dim=1)
+        pictures = channels(self.fields, conditions, self.spec.shape)
+        if self._solved:
+            pictures = np.hstack([pictures, self.solved_fields(conditions)[:, self._solved]])
+        return torch.cat([scalars, torch.from_numpy(pictures).flatten(1).to(self.device)], dim=1)
 
     @torch.no_grad()
     def sample(self, conditions: Conditions, seed: int) -> Array:

@@ -117,7 +117,7 @@ class Evaluator:
         def score() -> tuple[metrics.Cases, Record]:
             cases = self._scorer.score(starts, label, cold=row.source == "cold")
             volumes = task.volumes(starts, pairs.conditions)
-            spent = getattr(self.model, "solver_calls", 0.0) if of_model else 0.0
+            spent = self.model.solver_calls if of_model else 0.0
             budget = experiment.protocol.max_iter
             return cases, metrics.summarize(cases, task.bandwidth, budget, volumes, spent)
 

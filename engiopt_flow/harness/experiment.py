@@ -191,6 +191,7 @@ class Experiment:
     def new_generator(self) -> Generator:
         with repeatable(self.protocol.threads, self.seed, 0):
             generator = self.choice.cls(self.task.spec, self.options, self.sampling, self.device)
+        self.task.lend_to(generator)
         if self.choice.reference == "coarse":
             generator.task = self.task
         return generator

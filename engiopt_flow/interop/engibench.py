@@ -2,11 +2,13 @@
 
 import contextlib
 import importlib
+import io
 import os
 import subprocess
 import sys
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 from types import ModuleType
@@ -22,7 +24,7 @@ from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError, InputError
 
 
-def problem_class(module: str, name: str) -> Any:
+def problem_class(module: str, name: str, remedy: str = "Install what it lacks") -> Any:
     # From its own module: EngiBench's list of all problems needs every extra installed.
     # Its 3D problems import a viewer, which only `render` uses.
     lacks_viewer = "napari" not in sys.modules and find_spec("napari") is None
@@ -32,7 +34,7 @@ def problem_class(module: str, name: str) -> Any:
         return getattr(importlib.import_module(f"engibench.problems.{module}"), name)
     except ImportError as error:
         raise InputError(
-            f"The installed EngiBench has no working {name} ({error}). Install what it lacks, or "
+            f"The installed EngiBench has no working {name} ({error}). {remedy}, or "
             "use --backend native."
         ) from error
     finally:
@@ -40,12 +42,38 @@ def problem_class(module: str, name: str) -> Any:
             del sys.modules["napari"]
 
 
-class EngiBenchBackend:
-    """For a task with two methods.
+@dataclass(frozen=True)
+class Call:
+    """One case as EngiBench takes it."""
 
-    `engibench_problem()` makes a fresh problem, since a used one keeps the load of its first case.
-    `engibench_config(row)` is the configuration under which it solves the case that `row` means.
-    """
+    problem: Any
+    """A fresh one, since a used one keeps the load of its first case."""
+    design: Array | None
+    config: Row
+    budget: Row
+    """What `optimize` takes beside `config`."""
+    weights: Sequence[float] = (1,)
+    """They sum its objectives to the one that is minimized."""
+
+    def simulate(self) -> float:
+        return float(np.dot(self.problem.simulate(self.design, dict(self.config)), self.weights))
+
+    def refine(self) -> Trajectory:
+        design, steps = self.problem.optimize(self.design, {**self.config, **self.budget})
+        values = np.reshape([step.obj_values for step in steps], (len(steps), len(self.weights)))
+        # The heat templates keep no iterates, so their volumes are not known.
+        iterates = [getattr(step, "design", getattr(step, "x", None)) for step in steps]
+        volumes = [np.nan if iterate is None else np.mean(iterate) for iterate in iterates]
+        return Trajectory(
+            values @ np.array(self.weights, float),
+            np.array(volumes),
+            np.array(design, float),
+            components=dict(zip(self.problem.objectives_keys, values.T, strict=True)),
+        )
+
+
+class EngiBenchBackend:
+    """For a task with `engibench_problem()`, and `engibench_call(row, design, steps) -> Call`."""
 
     batch_size = 2
 
@@ -62,35 +90,26 @@ class EngiBenchBackend:
             )
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
-        objectives = []
-        for design, row in zip(designs, conditions.rows(), strict=True):
-            with self._alone() as problem:
-                [objective] = problem.simulate(design, self._task.engibench_config(row))
-            objectives.append(float(objective))
-        return objectives
+        return self._each(Call.simulate, designs, conditions, 1)
 
     def refine_batch(
         self, starts: Array | None, conditions: Conditions, max_iter: int
     ) -> list[Trajectory]:
-        return [
-            self._refine(None if starts is None else starts[index], row, max_iter)
-            for index, row in enumerate(conditions.rows())
-        ]
+        return self._each(Call.refine, starts, conditions, max_iter)
 
-    def _refine(self, start: Array | None, row: Row, max_iter: int) -> Trajectory:
-        # The constructor ignores max_iter.
-        config = {**self._task.engibench_config(row), "max_iter": max_iter}
-        with self._alone() as problem:
-            design, steps = problem.optimize(start, config)
-        objectives = np.array([step.obj_values[0] for step in steps], float)
-        # The heat templates keep no iterates, so their volumes are not known.
-        iterates = [getattr(step, "design", getattr(step, "x", None)) for step in steps]
-        volumes = [np.nan if iterate is None else iterate.mean() for iterate in iterates]
-        return Trajectory(objectives, np.array(volumes), np.array(design))
+    def _each(
+        self, work: Callable[[Call], Any], designs: Array | None, conditions: Conditions, steps: int
+    ) -> list[Any]:
+        results = []
+        for index, row in enumerate(conditions.rows()):
+            with self._alone():
+                design = None if designs is None else designs[index]
+                results.append(work(self._task.engibench_call(row, design, steps)))
+        return results
 
     @contextlib.contextmanager
-    def _alone(self) -> Iterator[Any]:
-        """A problem that shares no file and no container name with a case beside it."""
+    def _alone(self) -> Iterator[None]:
+        """So that a case shares no file and no container name with a case beside it."""
         from engibench.utils import container
 
         run = container.run
@@ -99,13 +118,14 @@ class EngiBenchBackend:
             contextlib.chdir(folder),
             mock.patch.object(container, "run", lambda *a, **k: run(*a, **k | {"name": None})),
             _output_on_stderr(),
+            np.printoptions(),  # photonics changes them
         ):
             try:
                 if self._image and container.RUNTIME is container.Apptainer:
                     # It looks for the image in the working folder, and else pulls it there.
                     name = container.Apptainer.sif_filename(self._image)
                     Path(name).symlink_to(self._image_file(name))
-                yield self._task.engibench_problem()
+                yield
             except (RuntimeError, subprocess.CalledProcessError) as error:
                 raise EngioptError(
                     "EngiBench failed. Check the container engine, or use --backend native.\n"
@@ -140,3 +160,8 @@ def _output_on_stderr() -> Iterator[None]:
     finally:
         os.dup2(kept, 1)
         os.close(kept)
+
+
+def silenced() -> contextlib.AbstractContextManager[Any]:
+    """For a constructor that prints its settings."""
+    return contextlib.redirect_stdout(io.StringIO())

@@ -1,4 +1,4 @@
-"""The cone density filter, its approximate inverse, and the overhang filter."""
+"""The cone density filter, its approximate inverse, a disc's mean, and the overhang filter."""
 
 from functools import cached_property, lru_cache, reduce
 
@@ -38,6 +38,18 @@ def _convolve(volume: Array, weights: Array) -> Array:
             for column in range(width):
                 result[plane, row, column] = line[column]
     return result
+
+
+def disc_mean(values: Array, radius: int) -> Array:
+    """The plain mean over a disc, with zeros outside the 2D grid. It is its own adjoint."""
+    return _convolve(np.ascontiguousarray(values)[None], _disc(radius))[0]
+
+
+@lru_cache
+def _disc(radius: int) -> Array:
+    offsets = np.arange(-radius, radius + 1.0)
+    inside = np.hypot(offsets, offsets[:, None]) < radius + 0.1
+    return inside[None] / inside.sum()
 
 
 class ConeFilter:

@@ -105,15 +105,15 @@ def fill(_: Any, scalar: Any, width: Any) -> Any:
 
 
 @intrinsic
-def widen(_: Any, value: Any) -> Any:
-    """A full register: a full one unchanged, or a single lane repeated."""
+def widen(_: Any, value: Any, width: Any) -> Any:
+    """A vector of that width: such a one unchanged, or a single lane repeated."""
 
     def build(_context: Any, builder: Any, _: Any, args: Any) -> Any:
-        if value.width == WIDTH:
+        if value.width == len(width):
             return args[0]
-        return _repeat(builder, builder.extract_element(args[0], ir.IntType(32)(0)), WIDTH)
+        return _repeat(builder, builder.extract_element(args[0], ir.IntType(32)(0)), len(width))
 
-    return Vector(WIDTH)(value), build
+    return Vector(len(width))(value, width), build
 
 
 @intrinsic
@@ -145,6 +145,17 @@ def inverse_root(_: Any, value: Any) -> Any:
     def build(_context: Any, builder: Any, _: Any, args: Any) -> Any:
         one = _repeat(builder, ir.DoubleType()(1.0), value.width)
         return builder.fdiv(one, _llvm(builder, "sqrt", args[0]))
+
+    return value(value), build
+
+
+@intrinsic
+def sign(_: Any, value: Any) -> Any:
+    """1 or -1"""
+
+    def build(_context: Any, builder: Any, _: Any, args: Any) -> Any:
+        one = _repeat(builder, ir.DoubleType()(1.0), value.width)
+        return _llvm(builder, "copysign", one, args[0])
 
     return value(value), build
 

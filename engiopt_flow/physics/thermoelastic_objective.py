@@ -1,9 +1,10 @@
 """The weighted sum of a heated body's structural and thermal compliance, and its gradient."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
+from engiopt_flow.core.grids import over_corners
 from engiopt_flow.physics.equations.thermoelastic import HEAT, HeatedBody
 from engiopt_flow.physics.solvers.jobs import Job
 from engiopt_flow.system.arrays import Array
@@ -31,6 +32,8 @@ class Thermoelastic:
     body: HeatedBody
     weight: float
     penalty: float
+    compliances: list[tuple[float, float]] = field(default_factory=list)
+    """The structural and the thermal one, of each solve so far."""
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -48,6 +51,20 @@ class Thermoelastic:
         state = yield from self._solve(x)
         falls = yield from self._falls(x, state)
         return self._total(state), falls.reshape(self.shape)
+
+    def pictures(self, design: Array) -> Job[Array]:
+        """(4, *shape) fields of about unit size: benefit, strain energy, heat flux, temperature."""
+        x = design.ravel()
+        state = yield from self._solve(x)
+        falls = yield from self._falls(x, state)
+        flux = self.body.dots(state.flows, state.temperature)
+        # These span decades, and only their ratios within a case matter.
+        spread = [
+            np.arcsinh(10 * f / np.abs(f).mean()) / 2 - 1 for f in (falls, state.energy, flux)
+        ]
+        nodes = state.temperature.reshape(np.add(self.shape, 1))
+        warmth = over_corners(np.add, nodes).ravel()
+        return np.reshape([*spread, warmth / warmth.max()], (-1, *self.shape))
 
     def _solve(self, x: Array) -> Job[_State]:
         body, base = self.body, x + _VOID_CONDUCTOR[len(self.shape)]
@@ -68,7 +85,8 @@ class Thermoelastic:
         )
 
     def _total(self, state: _State) -> float:
-        return self.weight * state.structural + (1 - self.weight) * self._thermal(state)
+        self.compliances.append((state.structural, thermal := self._thermal(state)))
+        return self.weight * state.structural + (1 - self.weight) * thermal
 
     def _thermal(self, state: _State) -> float:
         return HEAT * float(state.temperature.sum())

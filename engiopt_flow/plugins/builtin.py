@@ -23,6 +23,7 @@ def engiopt_tasks() -> dict[str, str]:
         "beams2d": "engiopt_flow.tasks.beams2d:Beams2D",
         "beams3d": "engiopt_flow.tasks.beams3d:Beams3D",
         "heatconduction2d": "engiopt_flow.tasks.heatconduction2d:HeatConduction2D",
+        "photonics2d": "engiopt_flow.tasks.photonics2d:Photonics2D",
         "thermoelastic2d": "engiopt_flow.tasks.thermoelastic:ThermoElastic2D",
         "thermoelastic3d": "engiopt_flow.tasks.thermoelastic:ThermoElastic3D",
         "FILE.toml": "engiopt_flow.parts.task:PartTask",

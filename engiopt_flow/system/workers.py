@@ -7,7 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
+from contextlib import AbstractContextManager
 from contextvars import ContextVar
+from functools import cache
 from typing import Any, TypeVar
 
 from engiopt_flow.system.errors import EngioptError, InputError
@@ -35,6 +37,19 @@ def worker_count(requested: int | None) -> int:
 def spare_threads() -> int:
     """The cores that the running call of `compute` has to itself."""
     return _threads.get()
+
+
+def one_blas_thread() -> AbstractContextManager[Any]:
+    """Threaded sums round differently, and a chaotic optimizer turns that into another design."""
+    return _libraries().limit(limits=1, user_api="blas")
+
+
+@cache
+def _libraries() -> Any:
+    import scipy.linalg  # noqa: F401  (so that its BLAS is among those found)
+    import threadpoolctl
+
+    return threadpoolctl.ThreadpoolController()
 
 
 def _call(function: Callable[..., T], arguments: tuple[Any, ...], threads: int) -> T:

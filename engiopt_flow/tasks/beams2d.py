@@ -90,9 +90,10 @@ class Beams2D(StructuralTask):
         sizes = {"nely": self.shape[0], "nelx": self.shape[1]}
         return engibench.problem_class("beams2d", "Beams2D")(config=sizes)
 
-    def engibench_config(self, row: Row) -> dict[str, Any]:
+    def engibench_call(self, row: Row, design: Array | None, steps: int) -> engibench.Call:
         rows, columns = self.shape
         # EngiBench truncates the load's index, so aim a quarter of an index past the right one.
         forcedist = (self._load_node(row) + 0.125 / (rows + 1)) / columns
         overhang = bool(row["overhang_constraint"])
-        return {**row, "forcedist": forcedist, "overhang_constraint": overhang}
+        config = {**row, "forcedist": forcedist, "overhang_constraint": overhang}
+        return engibench.Call(self.engibench_problem(), design, config, {"max_iter": steps})

@@ -112,5 +112,5 @@ class Beams3D(StructuralTask):
         sizes = dict(zip(("nely", "nelx", "nelz"), self.shape, strict=True))
         return engibench.problem_class("beams3d", "Beams3D")(config=sizes)
 
-    def engibench_config(self, row: Row) -> dict[str, Any]:
-        return dict(row)
+    def engibench_call(self, row: Row, design: Array | None, steps: int) -> engibench.Call:
+        return engibench.Call(self.engibench_problem(), design, row, {"max_iter": steps})

@@ -141,5 +141,6 @@ class HeatConduction2D(Task):
         problem = engibench.problem_class("heatconduction2d", "HeatConduction2D")
         return problem(resolution=self.shape[0])
 
-    def engibench_config(self, row: Row) -> dict[str, Any]:
-        return {**row, "length": round(row["length"], 6)}
+    def engibench_call(self, row: Row, design: Array | None, steps: int) -> engibench.Call:
+        config = {**row, "length": round(row["length"], 6)}
+        return engibench.Call(self.engibench_problem(), design, config, {"max_iter": steps})

@@ -19,6 +19,8 @@ from engiopt_flow.tasks.structural import RMIN, VOLFRAC
 
 HELD, SINKS = "fixed_elements", "heatsink_elements"
 FORCES = "force_elements_x", "force_elements_y", "force_elements_z"
+COMPLIANCES = "structural_compliance", "thermal_compliance"
+_SOLVED = "sensitivity", "strain_energy", "heat_flux", "temperature"
 _FORCE = 0.5
 _VOLFRAC = replace(VOLFRAC, default=0.3, low=0.001, low_excluded=True)
 _WEIGHT = Condition(
@@ -79,6 +81,11 @@ class ThermoElastic(Task):
             starts, conditions, lambda case, x: case.optimize(x, max_iter, tolerance), correct=True
         )
 
+    def first_solve(self, row: Row) -> Array:
+        from engiopt_flow.physics.solvers.jobs import run
+
+        return run([self.case(row).physics.pictures(np.full(self.shape, row["volfrac"]))])[0]
+
     def support(self, row: Row) -> Attachments:
         held, sinks, force = self._layout(row)
         loaded = force.sum(axis=-1) > 0
@@ -130,11 +137,16 @@ class ThermoElastic(Task):
     ) -> list[Any]:
         from engiopt_flow.physics.solvers.jobs import run
 
+        results = []
         # Each layout has solvers of its own, so nothing is gained by running cases side by side.
-        return [
-            run([job(self.case(row, correct), None if designs is None else designs[index])])[0]
-            for index, row in enumerate(conditions.rows())
-        ]
+        for index, row in enumerate(conditions.rows()):
+            case = self.case(row, correct)
+            [result] = run([job(case, None if designs is None else designs[index])])
+            if isinstance(result, Trajectory):
+                series = np.reshape(case.physics.compliances, (-1, 2)).T
+                result = replace(result, components=dict(zip(COMPLIANCES, series, strict=True)))
+            results.append(result)
+        return results
 
     def recipe(self) -> Recipe:
         """Every row has a layout of its own, so no split shares one with another."""
@@ -175,38 +187,26 @@ class ThermoElastic(Task):
     def engibench_problem(self) -> Any:
         if len(self.shape) == 2 and self.shape[0] != self.shape[1]:
             raise InputError("EngiBench's filter needs a square. Use one, or --backend native.")
-        kind = engibench.problem_class(self.name, f"ThermoElastic{len(self.shape)}D")
-        return _OneObjective(kind(), self.shape)
+        return engibench.problem_class(self.name, f"ThermoElastic{len(self.shape)}D")()
 
-    def engibench_config(self, row: Row) -> dict[str, Any]:
+    def engibench_call(self, row: Row, design: Array | None, steps: int) -> engibench.Call:
+        from engiopt_flow.physics.optimizers.sensitivity import LOWEST_DENSITY
+
         self._layout(row)
         if len(self.shape) == 2 and row["rmin"] != 1.1:
             raise InputError("EngiBench ignores rmin in 2D. Use 1.1, or --backend native.")
-        return {name: value.astype(int) if np.ndim(value) else value for name, value in row.items()}
-
-
-class _OneObjective:
-    """EngiBench's problem, with its compliances weighted, and safe from the zeros that break it."""
-
-    container_id = None
-
-    def __init__(self, problem: Any, shape: Shape) -> None:
-        self._problem, self._shape = problem, shape
-
-    @staticmethod
-    def _weighted(values: Array, config: Row) -> Array:
-        return values[None, :2] @ [config["weight"], 1 - config["weight"]]
-
-    def simulate(self, design: Array, config: Row) -> Array:
-        return self._weighted(self._problem.simulate(design.clip(1e-3, 1), config), config)
-
-    def optimize(self, start: Array | None, config: Row) -> Any:
-        start = np.full(self._shape, config["volfrac"]) if start is None else start.clip(1e-3, 1)
-        # It makes one step more than it is asked for.
-        design, steps = self._problem.optimize(
-            start, {**config, "max_iter": config["max_iter"] - 1}
+        config = {
+            name: value.astype(int) if np.ndim(value) else value for name, value in row.items()
+        }
+        design = np.full(self.shape, row["volfrac"]) if design is None else design
+        # Zeros break it, and it makes one step more than it is asked for.
+        return engibench.Call(
+            self.engibench_problem(),
+            design.clip(LOWEST_DENSITY, 1),
+            config,
+            {"max_iter": steps - 1},
+            weights=(row["weight"], 1 - row["weight"], 0),
         )
-        return design, [replace(s, obj_values=self._weighted(s.obj_values, config)) for s in steps]
 
 
 class ThermoElastic2D(ThermoElastic):
@@ -217,6 +217,7 @@ class ThermoElastic2D(ThermoElastic):
         (64, 64),
         (_VOLFRAC, replace(RMIN, default=1.1), _WEIGHT),
         volume="volfrac",
+        solved=_SOLVED,
         fields=(
             _mask(HELD, (0, 21 / 64), (0, 32 / 64), (0, 43 / 64)),
             *(_mask(name, (31 / 64, 1)) for name in FORCES[:2]),
@@ -248,6 +249,7 @@ class ThermoElastic3D(ThermoElastic):
         (16, 16, 16),
         (_VOLFRAC, replace(RMIN, default=1.5), _PENALTY, _WEIGHT),
         volume="volfrac",
+        solved=_SOLVED,
         fields=(
             _mask(HELD, (0, 0, 0), (0, 1, 1), (0, 1, 0)),
             *(_mask(name, (1, 1, 1)) for name in FORCES),

@@ -4,6 +4,9 @@ A matrix entry is a *cell* of `len(lanes)` float64 values. With full-width cells
 one entry of several cases; with single cells it holds several entries of one row. Both do the
 same operations on each entry in the same order, so a case's result does not depend on its
 company, bit for bit. Fronts are upper triangles stored by rows, with 1 / pivot on the diagonal.
+
+For an indefinite matrix, `signed` is a tuple that is not empty, and the diagonal also carries each
+pivot's sign. Like a width, its length is known when a kernel is compiled.
 """
 
 from typing import Any
@@ -21,6 +24,7 @@ from engiopt_flow.physics.simd import (
     less_product,
     load,
     multiply,
+    sign,
     store,
     widen,
 )
@@ -56,16 +60,33 @@ def _store_four(work: Array, offsets: Four, shift: int, values: Four) -> None:
 @_helper
 def _less_outer(totals: Four, factors: Four, vector: Any) -> Four:
     return (
-        less_product(totals[0], widen(factors[0]), vector),
-        less_product(totals[1], widen(factors[1]), vector),
-        less_product(totals[2], widen(factors[2]), vector),
-        less_product(totals[3], widen(factors[3]), vector),
+        less_product(totals[0], widen(factors[0], WIDE), vector),
+        less_product(totals[1], widen(factors[1], WIDE), vector),
+        less_product(totals[2], widen(factors[2], WIDE), vector),
+        less_product(totals[3], widen(factors[3], WIDE), vector),
     )
 
 
 @_helper
+def _factors(work: Array, at: Four, row: int, pivot: int, lanes: Lanes, signed: Lanes) -> Four:
+    a, b, c, d = _load_four(work, at, row, lanes)
+    if len(signed):
+        unit = sign(load(work, row + pivot * len(lanes), lanes))
+        return multiply(a, unit), multiply(b, unit), multiply(c, unit), multiply(d, unit)
+    return a, b, c, d
+
+
+@_helper
 def _update(
-    work: Array, rows: Four, at: Four, end: int, panel: int, stride: int, depth: int, lanes: Lanes
+    work: Array,
+    rows: Four,
+    at: Four,
+    end: int,
+    panel: int,
+    stride: int,
+    depth: int,
+    lanes: Lanes,
+    signed: Lanes,
 ) -> None:
     """Subtract the panel's first `depth` rows from four rows, whose diagonals lie `at`."""
     column = at[0]
@@ -74,8 +95,8 @@ def _update(
         second = _load_four(work, rows, column + WIDTH, WIDE)
         third = _load_four(work, rows, column + 2 * WIDTH, WIDE)
         pivot_row = panel
-        for _ in range(depth):
-            factors = _load_four(work, at, pivot_row, lanes)
+        for pivot in range(depth):
+            factors = _factors(work, at, pivot_row, pivot, lanes, signed)
             first = _less_outer(first, factors, load(work, pivot_row + column, WIDE))
             second = _less_outer(second, factors, load(work, pivot_row + column + WIDTH, WIDE))
             third = _less_outer(third, factors, load(work, pivot_row + column + 2 * WIDTH, WIDE))
@@ -87,8 +108,8 @@ def _update(
     while column < end:
         first = _load_four(work, rows, column, WIDE)
         pivot_row = panel
-        for _ in range(depth):
-            factors = _load_four(work, at, pivot_row, lanes)
+        for pivot in range(depth):
+            factors = _factors(work, at, pivot_row, pivot, lanes, signed)
             first = _less_outer(first, factors, load(work, pivot_row + column, WIDE))
             pivot_row += stride
         _store_four(work, rows, column, first)
@@ -96,25 +117,38 @@ def _update(
 
 
 @_helper
+def _factor_above(
+    work: Array, place: int, up: int, stride: int, lanes: Lanes, signed: Lanes
+) -> Any:
+    """The entry `up` rows above a diagonal's `place`, with the sign of that row's pivot."""
+    factor = load(work, place - up * stride, lanes)
+    if len(signed):
+        return multiply(factor, sign(load(work, place - up * (stride + len(lanes)), lanes)))
+    return factor
+
+
+@_helper
 def _finish_pivot(
-    work: Array, row: int, at: int, end: int, stride: int, above: int, lanes: Lanes
+    work: Array, row: int, at: int, end: int, stride: int, above: int, lanes: Lanes, signed: Lanes
 ) -> None:
     """Subtract the `above` rows of the same block from a pivot row, and scale it."""
     diagonal = load(work, row + at, lanes)
     for back in range(above):
-        factor = load(work, row + (back - above) * stride + at, lanes)
-        diagonal = less_product(diagonal, factor, factor)
-    scale = inverse_root(diagonal)
+        factor = _factor_above(work, row + at, above - back, stride, lanes, signed)
+        entry = load(work, row + (back - above) * stride + at, lanes)
+        diagonal = less_product(diagonal, factor, entry)
+    unit = sign(diagonal) if len(signed) else fill(1.0, lanes)
+    scale = inverse_root(multiply(diagonal, unit))
     column = at + len(lanes)
     while column < end:
         total = load(work, row + column, WIDE)
         for back in range(above):
             earlier = row + (back - above) * stride
-            spread = widen(load(work, earlier + at, lanes))
+            spread = widen(_factor_above(work, row + at, above - back, stride, lanes, signed), WIDE)
             total = less_product(total, spread, load(work, earlier + column, WIDE))
-        store(work, row + column, multiply(total, widen(scale)))
+        store(work, row + column, multiply(total, widen(scale, WIDE)))
         column += WIDTH
-    store(work, row + at, scale)
+    store(work, row + at, multiply(scale, unit))
 
 
 @_helper
@@ -150,7 +184,13 @@ def _add_entries(
 
 @kernel(_nrt=False, error_model="numpy")
 def factorize(
-    plan: Plan, offsets: Array, work: Array, coefficients: Array, loads: Array, lanes: Lanes
+    plan: Plan,
+    offsets: Array,
+    work: Array,
+    coefficients: Array,
+    loads: Array,
+    lanes: Lanes,
+    signed: Lanes,
 ) -> None:
     """Factorize into `work`. `offsets` holds where each front's panel and update begin."""
     cell = len(lanes)
@@ -196,33 +236,42 @@ def factorize(
             )
             at = a * cell, b * cell, c * cell, d * cell
             if min(first, pivots) > 0:
-                _update(work, rows, at, end, panel, panel_stride, min(first, pivots), lanes)
+                _update(work, rows, at, end, panel, panel_stride, min(first, pivots), lanes, signed)
             for row in range(first, min(stop, pivots)):
                 _finish_pivot(
-                    work, origin + row * stride, row * cell, end, stride, row - first, lanes
+                    work, origin + row * stride, row * cell, end, stride, row - first, lanes, signed
                 )
             first = stop
 
 
 @kernel(_nrt=False, error_model="numpy")
 def substitute(
-    plan: Plan, offsets: Array, work: Array, known: Array, solution: Array, lanes: Lanes
+    plan: Plan,
+    offsets: Array,
+    work: Array,
+    known: Array,
+    solution: Array,
+    lanes: Lanes,
+    sides: Lanes,
 ) -> None:
-    """Back-substitute into `solution`, by degree of freedom. `known` is scratch for one front."""
-    cell = len(lanes)
+    """Back-substitute into `solution`, whose cells hold `len(sides)` values for each unknown.
+
+    Those are one for each lane, or several solutions of a single case. `known` is scratch.
+    """
+    cell, count = len(lanes), len(sides)
     for front in range(len(plan.fronts) - 1, -1, -1):
         start, pivots = plan.fronts[front, START], plan.fronts[front, PIVOTS]
         last = plan.fronts[front, SIZE] - 1
         for column in range(pivots, last):
             dof = plan.dofs[plan.columns[start + column]]
-            store(known, column * cell, load(solution, dof * cell, lanes))
+            store(known, column * count, load(solution, dof * count, sides))
         for pivot in range(pivots - 1, -1, -1):
             row = offsets[front, 0] + pivot * (last * cell + WIDTH)
             # Two running sums hide the latency of the multiply-add.
-            even, odd = load(work, row + last * cell, lanes), fill(0.0, lanes)
+            even, odd = widen(load(work, row + last * cell, lanes), sides), fill(0.0, sides)
             for column in range(last - 1, pivot, -1):
-                entry = load(work, row + column * cell, lanes)
-                even, odd = odd, less_product(even, entry, load(known, column * cell, lanes))
-            value = multiply(add(even, odd), load(work, row + pivot * cell, lanes))
-            store(known, pivot * cell, value)
-            store(solution, plan.dofs[plan.columns[start + pivot]] * cell, value)
+                entry = widen(load(work, row + column * cell, lanes), sides)
+                even, odd = odd, less_product(even, entry, load(known, column * count, sides))
+            value = multiply(add(even, odd), widen(load(work, row + pivot * cell, lanes), sides))
+            store(known, pivot * count, value)
+            store(solution, plan.dofs[plan.columns[start + pivot]] * count, value)

@@ -45,11 +45,13 @@ def _leaves(cells: Array) -> tuple[Array, int]:
     return leaf, int(cuts.sum())
 
 
-def make_plan(element_dofs: Array, element_matrix: Array, cells: Array, free: Array) -> Plan:
+def make_plan(
+    element_dofs: Array, element_matrix: Array, cells: Array, free: Array, kept: Array | None = None
+) -> Plan:
     """Plan K = sum of coefficient[e] * element_matrix over the `free` degrees of freedom.
 
     `element_dofs` is (elements, k), `element_matrix` (k, k), and `cells` (elements, axes) holds
-    each element's integer position on the grid.
+    each element's integer position on the grid. Those that are `kept` come last, and are no pivots.
     """
     leaf, depth = _leaves(cells)
     element, corner = np.nonzero(free[element_dofs])
@@ -61,6 +63,8 @@ def make_plan(element_dofs: Array, element_matrix: Array, cells: Array, free: Ar
     np.minimum.at(lowest, dof, leaf[element])
     np.maximum.at(highest, dof, leaf[element])
     owner = highest >> np.frexp(lowest ^ highest)[1]
+    kept = np.zeros_like(free) if kept is None else kept
+    owner[kept] = 1
 
     nodes = np.arange(1, 2 ** (depth + 1))
     height = depth + 1 - np.frexp(nodes)[1]
@@ -69,7 +73,7 @@ def make_plan(element_dofs: Array, element_matrix: Array, cells: Array, free: Ar
     front_of[nodes] = np.arange(len(nodes))
 
     dofs = np.flatnonzero(free)
-    dofs = dofs[np.argsort(front_of[owner[dofs]], kind="stable")]
+    dofs = dofs[np.argsort(front_of[owner[dofs]] + kept[dofs], kind="stable")]
     rank = np.full(len(free), -1)
     rank[dofs] = np.arange(len(dofs))
 
@@ -95,7 +99,7 @@ def make_plan(element_dofs: Array, element_matrix: Array, cells: Array, free: Ar
     entry, other = np.nonzero(element_ranks[element] >= rows[:, None])
     element, corner, rows = element[entry], corner[entry], rows[entry]
 
-    pivots = np.bincount(front_of[owner[dofs]], minlength=len(nodes))
+    pivots = np.bincount(front_of[owner[dofs[~kept[dofs]]]], minlength=len(nodes))
     slot = 2 * np.frexp(nodes)[1] + nodes % 2
     children = front_of[2 * nodes], front_of[2 * nodes + 1]
     return Plan(
