@@ -51,7 +51,7 @@ def test_throughput(note, short, name, device):
     """Table 3's protocol, on the quick preset's models."""
     for problem in ["beams2d"] if short else ["beams2d", "heatconduction2d"]:
         model, pairs = prepared(name, device, problem=problem)
-        found = time_sampling(partial(model.sample, pairs.conditions, 0), len(pairs))
+        found = time_sampling(model.timed_call(pairs.conditions), len(pairs))
         label = f"sampling {name}, {problem}, batch 50, {device}"
         note(f"{label:58} {found['seconds']:8.4f} s {found['samples_per_second']:8.0f} samples/s")
 
@@ -64,7 +64,7 @@ def test_solver_throughput(note, solver, device):
     for evaluations in (16, 32, 48):
         steps = evaluations // {"euler": 1, "midpoint": 2, "rk4": 4}[solver]
         model, pairs = prepared("cfm", device, backbone=backbone, solver=solver, steps=steps)
-        found = time_sampling(partial(model.sample, pairs.conditions, 0), len(pairs))
+        found = time_sampling(model.timed_call(pairs.conditions), len(pairs))
         label = f"sampling {backbone} flow, {solver} {steps}, batch 50, {device}"
         note(f"{label:58} {found['seconds']:8.4f} s {found['samples_per_second']:8.1f} samples/s")
 
@@ -139,7 +139,7 @@ def test_compact_against_the_unet(compare):
 
 def test_sampling_memory(note):
     script = (
-        "import re, engiopt_flow as ef; from engiopt_flow import registry\n"
+        "import re, engiopt_flow as ef; from engiopt_flow.plugins import registry\n"
         "spec = ef.load_task('beams2d').spec; model = "
         "registry.generator_class('pretrained')(spec)\n"
         "designs = model.sample(spec.parse({{}}, rows={0}), 0)\n"

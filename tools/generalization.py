@@ -16,6 +16,7 @@ from engiopt_flow.harness.evaluate import Evaluator
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import ensure_selected
 from engiopt_flow.harness.train import train
+from engiopt_flow.harness.trial import Trial
 from engiopt_flow.results.rows import Row
 
 OUT = Path("runs/generalization")
@@ -38,7 +39,7 @@ def compare(label: str, **settings: Any) -> None:
     with folder.locked():
         ensure_selected(experiment, folder, train)
         for row in (Row("model", polished=True), Row("nearest", polished=True)):
-            found = Evaluator(experiment, folder, "test").ensure(row).record()["metrics"]
+            found = Evaluator(experiment, folder, Trial()).ensure(row).record()["metrics"]
             print(
                 f"{label:26} {row.label('cfm'):28} COG {found['cog']:8.3g}   calls to target "
                 f"{found['calls_to_target']:5.2f} ({found['reached_target']:.0%})",

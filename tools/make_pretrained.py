@@ -21,6 +21,7 @@ from engiopt_flow.harness.evaluate import Evaluator
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import ensure_selected, load_selected
 from engiopt_flow.harness.train import train
+from engiopt_flow.harness.trial import Trial
 from engiopt_flow.report.statistics import centre
 from engiopt_flow.results import tensors
 from engiopt_flow.results.rows import Row
@@ -59,7 +60,7 @@ def scores(problem: str, split: str, out: str, workers: int | None) -> dict[str,
         folder = experiment.folder(out)
         with folder.locked():
             ensure_selected(experiment, folder, train)
-            evaluator = Evaluator(experiment, folder, split)
+            evaluator = Evaluator(experiment, folder, Trial(split))
             for row in SCORED:
                 found[row.key].append(evaluator.ensure(row).record()["metrics"])
     return {
@@ -76,7 +77,9 @@ def main() -> None:
     parser.add_argument("--workers", type=int)
     arguments = parser.parse_args()
     problem, workers = arguments.problem, arguments.workers
-    experiment = Experiment.plan("cfm", problem, device="cpu", workers=workers, **SETTINGS[problem])
+    experiment = Experiment.plan(
+        "cfm", problem, device="cpu", workers=workers, shipped_rows=False, **SETTINGS[problem]
+    )
     folder = experiment.folder(arguments.out)
     with folder.locked():
         ensure_selected(experiment, folder, train)

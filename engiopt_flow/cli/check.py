@@ -17,6 +17,8 @@ class Check:
     """A name from `engiopt list`, or ./file.py:Class."""
     problem: str = "beams2d"
     """The problem whose shape and conditions it gets: a name, or ./file.py:Class."""
+    device: str = "cpu"
+    """Also auto, cuda, cuda:N or mps."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -24,5 +26,5 @@ def main(arguments: Sequence[str]) -> None:
     with working():
         from engiopt_flow.harness.contract import check_generator
 
-        passed = check_generator(parsed.generator, parsed.problem)
+        passed = check_generator(parsed.generator, parsed.problem, device=parsed.device)
     print(*(f"ok  {name}" for name in passed), sep="\n")

@@ -11,9 +11,10 @@ import tyro
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import print_table, working
 from engiopt_flow.core.spec import Spec, shape_text
+from engiopt_flow.datasets.readers import read_field
+from engiopt_flow.datasets.table import read_table
 from engiopt_flow.designer.design import Designer, Search
 from engiopt_flow.designer.export import Geometry
-from engiopt_flow.designer.table import read_table
 from engiopt_flow.parts.task import PartTask
 from engiopt_flow.plugins import registry
 from engiopt_flow.plugins.choice import choose_recorded
@@ -63,6 +64,11 @@ def _condition_flags(spec: Spec) -> Any:
         )
         default = "false" if item.flag and not item.default else f"{item.default:.15g}"
         fields.append((item.name, Annotated[str, about], default))
+    for field in spec.fields:
+        where = "node" if field.nodal else "element"
+        text = f"An array with {'0 or 1' if field.mask else 'a value'} for each {where}."
+        about = tyro.conf.arg(metavar="FILE.npy", help=text)
+        fields.append((field.name, Annotated[str, about], "default"))
     return dataclasses.make_dataclass("Conditions", fields, frozen=True)()
 
 
@@ -85,6 +91,8 @@ def main(arguments: Sequence[str]) -> None:
     parsed = flags.parse("design", arguments, DesignFlags, **groups)
     own: DesignFlags = parsed.main
     case = flags.given(parsed, arguments, "case", aliases=kind.default_spec.spellings)
+    for name in case.keys() - kind.default_spec.spellings.keys():
+        case[name] = read_field(Path(case[name]).expanduser())
     with working():
         from engiopt_flow.designer import output
 
@@ -179,23 +187,27 @@ def _print_checks(results: list[Record]) -> None:
 
 def _print(results: list[Record], spec: Spec) -> None:
     named = any(result.get("name") for result in results)
+    score = results[0].get("maximizes")
+    sign = -1 if score else 1
     header = [
         *["name"] * named,
         *short_names(spec.names),
-        "objective",
+        score or "objective",
         "volume",
         "calls",
         "seconds",
     ]
-    header += ["solid's\nobjective", "joined", "thinnest\nmember"] * ("solid" in results[0])
+    header += [f"solid's\n{score or 'objective'}", "joined", "thinnest\nmember"] * (
+        "solid" in results[0]
+    )
     rows = []
     for result in results[:_SHOWN_CASES]:
         row = [_short(result["name"])] if named else []
         row += [f"{value:g}" for value in result["conditions"].values()]
-        row += [f"{result['objective']:.5g}", f"{result['volume']:.4f}"]
+        row += [f"{sign * result['objective']:.5g}", f"{result['volume']:.4f}"]
         row += [str(result["iterations"]), number(result["seconds"])]
         if solid := result.get("solid"):
-            row += [f"{solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
+            row += [f"{sign * solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
             row.append(f"{solid['thinnest_member']:.3g} mm")
         rows.append(row[: len(header)])
     print_table(header, rows, left=int(named))
@@ -210,7 +222,8 @@ def _print(results: list[Record], spec: Spec) -> None:
         ratio /= sum(abs(r["objective"]) for r in results) or 1
         print(
             f"The cold start took {cold['iterations']} calls and {cold['seconds']:.2f} s, and its "
-            f"objective is {ratio:+.1%} from this. Saved: {cold['iterations'] - calls} calls, "
+            f"{score or 'objective'} is {sign * ratio:+.1%} from this. "
+            f"Saved: {cold['iterations'] - calls} calls, "
             f"{cold['seconds'] - seconds:.2f} s."
         )
     notes = [(n, note) for n, result in enumerate(results, 1) for note in result["notes"]]

@@ -2,6 +2,7 @@
 
 import logging
 import sys
+import textwrap
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
@@ -13,6 +14,7 @@ from rich.table import Table
 
 from engiopt_flow.system import progress
 
+WIDTH = 80
 _LOG_EVERY_SECONDS = 10
 
 
@@ -25,8 +27,8 @@ def _console(stderr: bool = False) -> Console:
 def _bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
     console = _console(stderr=True)
     columns = (
-        TextColumn("{task.description:<36}", markup=False),
-        BarColumn(24),
+        TextColumn("{task.description:<38}", markup=False),
+        BarColumn(20),
         MofNCompleteColumn(),
         TimeRemainingColumn(elapsed_when_finished=True),
     )
@@ -46,9 +48,9 @@ def _bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
                 console.print(bars.make_tasks_table(bars.tasks))
                 logged_at = time.monotonic()
 
-        def describe(text: str) -> None:
+        def describe(text: str, of_stage: bool) -> None:
             # With several cases side by side, no one case's detail is the bar's.
-            bars.update(task, description=f"{label}, {text}" if total == 1 else label)
+            bars.update(task, description=f"{label}, {text}" if of_stage or total == 1 else label)
             advance(0)
 
         with progress.details_to(describe):
@@ -73,13 +75,31 @@ def working() -> Iterator[None]:
         progress.log.removeHandler(handler)
 
 
-def print_table(header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1) -> None:
-    """The first `left` columns are text. A wide table overflows and is never cut short."""
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, 1, 0, 0), show_edge=False)
+def print_table(
+    header: Sequence[str], rows: Iterable[Sequence[str]], left: int = 1, fit: bool = False
+) -> None:
+    """The first `left` columns are text. A wide table overflows and is never cut short.
+
+    With `fit` it keeps to 80 columns, and the first one's text wraps if it must.
+    """
+    rows = list(rows)
+    cells = zip(header, *rows, strict=False)
+    widths = [max(len(line) for cell in column for line in cell.split("\n")) for column in cells]
+    is_tight = fit and sum(widths) + 2 * (len(widths) - 1) > WIDTH
+    room = max(WIDTH - sum(widths[1:]) - len(widths) + 1, 12) if is_tight else None
+    table = Table(
+        box=box.SIMPLE_HEAD, pad_edge=False, padding=(0, int(not is_tight), 0, 0), show_edge=False
+    )
     for index, heading in enumerate(header):
-        table.add_column(heading, justify="left" if index < left else "right", no_wrap=True)
+        width, side = None if index else room, "left" if index < left else "right"
+        table.add_column(heading, justify=side, max_width=width, overflow="fold")  # type: ignore[arg-type]
     for row in rows:
         table.add_row(*row)
     console = _console()
     console.width = 100_000
     console.print(table)
+
+
+def say(*paragraphs: str) -> None:
+    for text in paragraphs:
+        print(textwrap.fill(text, WIDTH, break_long_words=False, break_on_hyphens=False))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import tyro
 
@@ -11,6 +11,7 @@ from engiopt_flow.cli.display import working
 from engiopt_flow.cli.results import print_result
 from engiopt_flow.cli.run import Run, Scoring, generator_groups
 from engiopt_flow.core.settings import build
+from engiopt_flow.harness.protocol import Protocol
 from engiopt_flow.plugins.choice import choose_recorded
 from engiopt_flow.system import storage
 
@@ -20,7 +21,13 @@ class Evaluate:
     """Score a finished model, without training. Give its path with --help to see its options."""
 
     path: tyro.conf.Positional[str]
-    """A run folder, an EngiOpt checkpoint (folder or file), or hf://OWNER/REPOSITORY/FOLDER."""
+    """A run, an export, an EngiOpt checkpoint, hf://OWNER/REPOSITORY/FOLDER or paper:cfm."""
+    cases: str | None = None
+    """Score on a CSV of conditions, whose references are computed, or on a dataset."""
+    pairs: int | Literal["all"] | None = None
+    """all scores each row of the split once, and a number draws so many."""
+    samples: int = 1
+    """Draw so many starts for each pair, and refine the one that simulates best."""
     problem: str | None = None
     """For a checkpoint that does not record it; or a run's ./file.py:Class."""
     generator: str | None = None
@@ -33,6 +40,13 @@ class Evaluate:
     """For a checkpoint: where its run folder goes. None takes runs."""
 
 
+@dataclass(frozen=True)
+class _Protocol(Protocol):
+    """Selection and evaluation."""
+
+    pairs: tyro.conf.Suppress[int] = Protocol.pairs
+
+
 def _groups(path: str, generator: str | None) -> dict[str, Any]:
     """The settings that this model takes as flags."""
     from engiopt_flow.harness.load import find_run
@@ -40,7 +54,8 @@ def _groups(path: str, generator: str | None) -> dict[str, Any]:
 
     folder = find_run(path)
     if folder is None:
-        return generator_groups(Package(path, generator).generator, Run.problem, "paper")
+        groups = generator_groups(Package(path, generator).generator, Run.problem, "paper")
+        return groups | {"protocol": _Protocol(**vars(groups["protocol"]))}
     record = storage.read_json(folder.record_file)
     choice = choose_recorded("generator", record, generator)
     return {"sampling": build(choice.cls.Sampling, record["settings"]["sampling"])}

@@ -13,7 +13,10 @@ from engiopt_flow.system.errors import EngioptError, InputError, explain, unknow
 
 COMMANDS = {
     "run": "Train a generator, select a checkpoint, and score it on the test pairs.",
-    "evaluate": "Score a finished run or an EngiOpt checkpoint, without training.",
+    "evaluate": "Score a finished model on any cases, without training.",
+    "runs": "List the runs in a folder, with their settings, state, score and size.",
+    "export": "Write a run's model as a folder that stands alone.",
+    "exec": "Run an unchanged EngiBench or EngiOpt program on this package's physics.",
     "design": "Get an optimized design for given conditions, or for a CSV of them.",
     "study": "Run a grid of problems, generators, options and seeds from a TOML file.",
     "report": "Turn a folder of runs into an HTML page, and tables for a paper.",

@@ -18,6 +18,8 @@ class Report:
     """The folder that holds the runs."""
     out: Path = Path("report")
     """Where the report goes. An earlier report there is replaced."""
+    rows: tuple[str, ...] = ()
+    """Only these rows, in this order. To rename one: "cfm + polish=Flow (ours)"."""
 
 
 def main(arguments: Sequence[str]) -> None:
@@ -25,5 +27,6 @@ def main(arguments: Sequence[str]) -> None:
     with working():
         from engiopt_flow.report.page import write_report
 
-        page = write_report(own.runs, own.out)
+        page = write_report(own.runs, own.out, own.rows)
     print(f"Page:   {page}\nTables: {own.out / 'tables'}")
+    print(f"Plots:  {own.out / 'figures'}\nCases:  {own.out / 'cases.csv'}")

@@ -1,17 +1,25 @@
 """Prints the result of `run` or `evaluate`."""
 
+import math
 from typing import TYPE_CHECKING
 
-from engiopt_flow.cli.display import print_table
-from engiopt_flow.results.metrics import METRICS
+from engiopt_flow.cli.display import print_table, say
 from engiopt_flow.results.published import comparable_result, departures
-from engiopt_flow.results.rows import OVERWEIGHT_SHARE, ROWS, number
+from engiopt_flow.results.rows import OVERWEIGHT_SHARE, ROWS, Row, describe_pairs, figure, number
 from engiopt_flow.system import storage
 
 if TYPE_CHECKING:
     from engiopt_flow.harness.evaluate import Result
 
-_HEADER = ("start", "COG", "COG\nt >= 0", "FOG", "MMD", "DPP", "volume\nerror", "calls to\ntarget")
+_PAPERS = {
+    "cog": "COG",
+    "cog_with_start": "COG\nt >= 0",
+    "fog": "FOG",
+    "mmd": "MMD",
+    "dpp": "DPP",
+    "violation": "volume\nerror",
+}
+_NAMED_CASES = 10
 
 
 def print_result(result: "Result", as_json: bool) -> None:
@@ -19,45 +27,102 @@ def print_result(result: "Result", as_json: bool) -> None:
         paths = {"run_dir": str(result.run_dir), "picture": str(result.picture)}
         print(storage.to_json(vars(result) | paths))
         return
-    record, settings = result.record, result.record["settings"]
-    name, winner = settings["generator"], result.selection["winner"]
+    print()
+    say(*_introduction(result))
+    print()
+    _print_savings(result)
+    print()
+    _print_papers_metrics(result)
+    if notes := _notes(result):
+        print()
+        say(*notes)
+    print(f"\nRun:     {result.run_dir}\nPicture: {result.picture}")
+
+
+def _introduction(result: "Result") -> list[str]:
+    record, settings, winner = result.record, result.record["settings"], result.selection["winner"]
     facts = [*departures(record), f"preset {record['preset']}", f"seed {record['seed']}"]
     if "backbone" in settings["options"]:
         facts.append(f"{settings['options']['backbone']} backbone")
     if "solver" in result.sampling:
         facts.append(f"{result.sampling['solver']} {result.sampling.get('steps') or ''}".strip())
     facts += [f"{settings['backend']} physics", settings["device"]]
-    print(f"\n{name} on {settings['problem']}: {', '.join(facts)}")
     origin = f"{record['data']['train_rows']:,} training rows"
     if record["trained_elsewhere"]:
         origin = "The model was trained elsewhere"
     if winner and winner["epoch"]:
         origin += f"; epoch {winner['epoch']} selected"
-    print(f"Data: {record['data']['note']}.")
-    pairs = "test" if result.split == "test" else "validation"
-    print(f"{origin}. Scored on {settings['protocol']['pairs']} {pairs} pairs.\n")
+    pairs = describe_pairs(result.split, result.trial, settings["protocol"]["pairs"])
+    if samples := result.trial.get("samples"):
+        pairs += f", each from the best of {samples} samples, whose simulations count as calls"
+    return [
+        f"{settings['generator']} on {settings['problem']}: {', '.join(facts)}",
+        f"Data: {record['data']['note']}.",
+        f"{origin}. Scored on {pairs}.",
+    ]
 
-    lines, notes = [], []
+
+def _print_savings(result: "Result") -> None:
+    score, cold = result.record.get("maximizes"), result.rows["cold"]["median_calls"]
+    lines = []
     for row in ROWS:
-        metrics, label = result.rows[row.key], row.label(name)
-        cells = [number(metrics[metric]) for metric in METRICS]
-        cells[-1] += f" ({metrics['reached_target']:.0%})"
-        lines.append([label, *cells])
-        if metrics["failed"]:
-            notes.append(
-                f"{label}: {metrics['failed']:.0f} refinements failed; each counts as infinite."
-            )
-        if metrics["overweight"] >= OVERWEIGHT_SHARE:
-            notes.append(
-                f"{label}: {metrics['overweight']:.0%} of starts have excess material, "
-                "which can flatter COG."
-            )
-    if paper := comparable_result(record, result.split, result.sampling):
-        cells = [number(paper[m][0]) if m in paper else "" for m in METRICS]
-        lines.append([f"paper's {name} (published)", *cells])
-    print_table(_HEADER, lines)
-    print(
-        "\nLower is better, but for DPP. In brackets: the pairs that came within 1% of "
-        "the reference."
+        values = result.rows[row.key] | result.costs[row.key]
+        saved, calls = cold - values["median_calls"], values["median_calls"]
+        cells = [number(saved) if math.isfinite(saved) and row != Row("cold") else ""]
+        cells += [figure("median_calls", calls), f"{values['reached_target']:.0%}"]
+        cells += [
+            figure(name, values[name]) if name in values else ""
+            for name in ("seconds_to_target", "break_even", "diversity")
+        ]
+        cells += [number(-values["objective"])] * bool(score)
+        lines.append([row.label(result.record["settings"]["generator"]), *cells])
+    header = ["start", "calls\nsaved", "calls\nneeded", "reach\ntarget", "seconds\nneeded"]
+    header += ["break\neven", "sample\nspread", *[str(score).replace("_", "\n")] * bool(score)]
+    print_table(header, lines, fit=True)
+    print()
+    say(
+        "The target is to come within 1% of the reference, a design that was optimized before. "
+        'Calls and seconds are medians, and "never" means that half of the pairs or more miss it. '
+        "Break even: the designs after which the time saved has paid for the data and training. "
+        "Sample spread: how far two samples for one case differ, from 0 to 1. Polish meets the "
+        "volume and undoes the optimizer's filter, at no solver call."
+        + f" Higher is better for {score}, the mean of the results."
+        * bool(score)
     )
-    print(*notes, f"Run:     {result.run_dir}", f"Picture: {result.picture}", sep="\n")
+
+
+def _print_papers_metrics(result: "Result") -> None:
+    name = result.record["settings"]["generator"]
+    shown = [metric for metric in _PAPERS if not math.isnan(result.rows["cold"][metric])]
+    lines = [[row.label(name), *(number(result.rows[row.key][m]) for m in shown)] for row in ROWS]
+    if not result.trial and (
+        paper := comparable_result(result.record, result.split, result.sampling)
+    ):
+        cells = [number(paper[metric][0]) if metric in paper else "" for metric in shown]
+        lines.append([f"paper's {name} (published)", *cells])
+    print_table(["start", *(_PAPERS[metric] for metric in shown)], lines, fit=True)
+    print()
+    say(
+        "COG sums the gap to the reference over the optimizer's steps, and FOG is the last gap. "
+        "MMD is how unlike the references the starts are, and DPP how varied. Lower is better, but "
+        "for DPP."
+    )
+
+
+def _notes(result: "Result") -> list[str]:
+    notes = []
+    for row in ROWS:
+        metrics, label = result.rows[row.key], row.label(result.record["settings"]["generator"])
+        if failed := metrics["failed"]:
+            notes.append(f"{label}: {failed:.0f} refinements failed; each counts as infinite.")
+        if (heavy := metrics["overweight"]) >= OVERWEIGHT_SHARE:
+            notes.append(
+                f"{label}: {heavy:.0%} of starts have excess material, which can flatter COG."
+            )
+    if seen := [result.trial["names"][case] for case in result.trial.get("trained_on", [])]:
+        more = f" and {len(seen) - _NAMED_CASES} more" * (len(seen) > _NAMED_CASES)
+        notes.append(
+            f"The model trained on {len(seen)} of these cases, which flatters it: "
+            f"{', '.join(seen[:_NAMED_CASES])}{more}."
+        )
+    return notes

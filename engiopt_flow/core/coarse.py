@@ -4,9 +4,8 @@ import math
 
 import numpy as np
 
-from engiopt_flow.core.conditions import ELEMENTS, Conditions
+from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.grids import resize
-from engiopt_flow.core.spec import Shape, Spec
 from engiopt_flow.core.task import Task
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
@@ -14,15 +13,6 @@ from engiopt_flow.system.errors import InputError
 SMALL_GRID = 4000
 """A grid of fewer elements is not halved again."""
 _MOST_CALLS, _TOLERANCE = 100, 2e-3
-_SHORTEST = 1.2  # in elements: a narrower filter would let checkerboards in
-
-
-def at_grid(spec: Spec, conditions: Conditions, shape: Shape, shortest: float = 0) -> Conditions:
-    """The same cases on another grid, where a length has another number of elements."""
-    scale = (math.prod(shape) / math.prod(spec.shape)) ** (1 / len(shape))
-    lengths = {c.name: conditions[c.name] for c in spec.conditions if c.unit == ELEMENTS}
-    scaled = {n: np.maximum(old * scale, np.minimum(old, shortest)) for n, old in lengths.items()}
-    return Conditions({**conditions, **scaled}, rows=len(conditions))
 
 
 def coarse_starts(
@@ -35,7 +25,7 @@ def coarse_starts(
     coarse = task.coarser()
     if coarse is None or (proposals is not None and coarse.shape[0] < 1.5 * proposals.shape[1]):
         return None
-    asked = at_grid(task.spec, conditions, coarse.shape, _SHORTEST)
+    asked = task.coarser_conditions(conditions, coarse)
     starts, calls = None, np.zeros(len(conditions))
     if math.prod(coarse.shape) > SMALL_GRID and (found := coarse_starts(coarse, asked, proposals)):
         starts, calls = found

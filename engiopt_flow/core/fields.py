@@ -1,12 +1,13 @@
 """Fields as pictures on the design's own grid, which is how generators compare and read them."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 
-from engiopt_flow.core.conditions import Conditions, Field
-from engiopt_flow.core.grids import over_corners
-from engiopt_flow.core.spec import Spec
+from engiopt_flow.core.conditions import ELEMENTS, Conditions, Field
+from engiopt_flow.core.grids import over_corners, resize
+from engiopt_flow.core.spec import Shape, Spec
 from engiopt_flow.system.arrays import Array
 
 
@@ -23,6 +24,33 @@ def on_design_grid(field: Field, values: Array) -> Array:
         values = over_corners(np.add, values) / 2**values.ndim
     span = field.high - field.low
     return (values - field.low) / span if 0 < span < np.inf else values
+
+
+def marks(spec: Spec, conditions: Conditions) -> dict[str, Array]:
+    """Each mask, as (rows, *shape) on the design's grid."""
+    masks = [field for field in spec.fields if field.mask]
+    return {f.name: np.array([on_design_grid(f, m) for m in conditions[f.name]]) > 0 for f in masks}
+
+
+def at_grid(spec: Spec, conditions: Conditions, shape: Shape, shortest: float = 0) -> Conditions:
+    """The same cases on another grid, where a length has another number of elements."""
+    scale = (math.prod(shape) / math.prod(spec.shape)) ** (1 / len(shape))
+    lengths = {c.name: conditions[c.name] for c in spec.conditions if c.unit == ELEMENTS}
+    scaled = {n: np.maximum(old * scale, np.minimum(old, shortest)) for n, old in lengths.items()}
+    scaled |= {f.name: _resized(f, conditions[f.name], f.shape(shape)) for f in spec.fields}
+    return Conditions({**conditions, **scaled}, rows=len(conditions))
+
+
+def _resized(field: Field, values: Array, shape: Shape) -> Array:
+    """Each marked node moves to the nearest one, so that none is lost."""
+    if not _marks_nodes(field):
+        resized = resize(values, shape, field.nodal)
+        return resized.round() if field.mask else resized
+    case, *nodes = np.nonzero(values)
+    scales = np.subtract(shape, 1) / np.subtract(values.shape[1:], 1)
+    moved = np.zeros((len(values), *shape))
+    moved[case, *(np.transpose(nodes) * scales).round().astype(int).T] = 1
+    return moved
 
 
 def _distances(marked: Array) -> Array:

@@ -27,6 +27,8 @@ class Generator(ABC):
     """The same for settings that do not, which `engiopt evaluate` can change afterwards."""
     presets: ClassVar[Mapping[str, Mapping[str, Any]]] = {}
     """For each preset's name, the settings that it changes for this generator."""
+    presets_of: ClassVar[str | None] = None
+    """Another generator's name, whose settings on each task hold for this one too."""
     needs_training_data: ClassVar[bool] = True
     """False for a generator with nothing to fit, so that no training rows are computed for it."""
     trained_elsewhere: ClassVar[bool] = False
@@ -51,6 +53,10 @@ class Generator(ABC):
     @abstractmethod
     def sample(self, conditions: Conditions, seed: int) -> Array:
         """(len(conditions), *spec.shape) designs, the same for the same seed."""
+
+    def timed_call(self, conditions: Conditions) -> Callable[[], object]:
+        """What throughput times: sampling, without what can be done before or after it."""
+        return lambda: self.sample(conditions, 0)
 
     @property
     def evaluations(self) -> int:

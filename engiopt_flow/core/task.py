@@ -12,6 +12,7 @@ import numpy as np
 
 from engiopt_flow.core import settings
 from engiopt_flow.core.conditions import Columns, Conditions, Row
+from engiopt_flow.core.fields import at_grid
 from engiopt_flow.core.generator import Generator, start_bounds
 from engiopt_flow.core.regions import Regions, meet_volume, volume_fraction
 from engiopt_flow.core.spec import Shape, Spec, parse_shape
@@ -25,6 +26,7 @@ SPLITS = ("train", "val", "test")
 MAX_ELEMENTS = {2: 400 * 800, 3: 128**3}
 """The largest grid, by its number of axes. Solving on it takes one or two GB."""
 MAX_STEPS = 100_000
+_SHORTEST_FILTER = 1.2  # in elements: a narrower one would let checkerboards in
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,8 @@ class DesignAids:
     """The flag that asks for a shape that prints from its last row upward."""
     half: bool = False
     """Whether a design is one half of a part that mirrors about column 0."""
+    remedy: Callable[[Row], str] | None = None
+    """What to do about a solid that cannot be used, where more material would not help."""
 
 
 class Backend(Protocol):
@@ -146,24 +150,32 @@ class Task(ABC):
     def coarser(self) -> "Task | None":
         """The same task with half as many elements along each axis, if there is one."""
         shape = tuple((size + 1) // 2 for size in self.shape)
-        if min(shape) < 3 or self.spec.fields:
+        if min(shape) < 3:
             return None
         try:
             return self.restored(shape, "native", self.workers, **settings.plain(self.options))
         except InputError:
             return None
 
+    def coarser_conditions(self, conditions: Conditions, coarse: "Task") -> Conditions:
+        """The same cases for the task that `coarser` gave."""
+        return at_grid(self.spec, conditions, coarse.shape, _SHORTEST_FILTER)
+
     def simulate(self, designs: Any, conditions: Columns | Conditions | None = None) -> Array:
         """The objective of each of (n, *shape) designs."""
-        designs = self.spec.check_designs(designs)
-        method = (self._substitute or self).simulate_batch
-        objectives = np.array(self._map("Simulating", method, designs, conditions), float)
+        objectives = self.simulate_or_nan(designs, conditions)
         for case in np.flatnonzero(np.isnan(objectives)):
             raise EngioptError(
                 f"The simulation of case {case} did not converge, so it has no objective. Check "
                 "that its material joins the load to the supports."
             )
         return objectives
+
+    def simulate_or_nan(self, designs: Any, conditions: Columns | Conditions | None) -> Array:
+        """The same, with NaN where a simulation does not converge."""
+        method = (self._substitute or self).simulate_batch
+        designs = self.spec.check_designs(designs)
+        return np.array(self._map("Simulating", method, designs, conditions), float)
 
     def refine(
         self,

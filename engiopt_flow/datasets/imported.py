@@ -24,7 +24,7 @@ class ImportedDataset(Dataset):
     def __init__(self, splits: dict[str, Pairs], source: str, note: str) -> None:
         self.splits, self.source, self.note = splits, source, note
         self.has_users_splits = _OUR_SPLIT not in note and source != "hub"
-        parts = [splits[name].arrays() for name in SPLITS]
+        parts = [splits[name].arrays() for name in SPLITS if name in splits]
         self.identity = f"imported-{digest(*(array for part in parts for array in part))}"
 
     def conditions(self, split: str) -> Conditions:
@@ -91,6 +91,19 @@ def open_path(task: Task, path: Path) -> ImportedDataset:
         raise InputError(f"There is no dataset at {path}. Check the path.")
     columns = readers.read_path(path, _wanted(task))
     return _checked(task, columns, str(path.resolve()), f"imported from {path.resolve().name}")
+
+
+def open_test_rows(task: Task, path: Path) -> ImportedDataset:
+    """Only a test split: the dataset's own, or all its rows if it has no splits."""
+    columns = readers.read_path(path, _wanted(task))
+    try:
+        name = "test" if "test" in columns else readers.UNSPLIT
+        if name not in columns or not len(pairs := _pairs(task, name, columns[name])):
+            raise InputError("It has no test rows. Add some, or remove its splits.")
+        refuse_other_conventions(task.native(), {"test": pairs})
+    except InputError as error:
+        raise InputError(f"Cannot use the cases in {path}. {error}") from None
+    return ImportedDataset({"test": pairs}, str(path.resolve()), f"from {path.resolve().name}")
 
 
 def open_hub(task: Task) -> ImportedDataset:

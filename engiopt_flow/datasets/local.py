@@ -11,13 +11,17 @@ from filelock import FileLock, Timeout
 from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.settings import plain
 from engiopt_flow.core.spec import shape_text
-from engiopt_flow.core.task import Task
+from engiopt_flow.core.task import Recipe, Task
 from engiopt_flow.datasets.base import SPLIT_WORDS, Dataset
 from engiopt_flow.plugins.identity import task_digest
+from engiopt_flow.plugins.origin import PACKAGE, top_level
 from engiopt_flow.system import progress, storage
-from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.arrays import Array, digest
 from engiopt_flow.system.errors import DamagedFileError, EngioptError
 from engiopt_flow.system.workers import compute, split
+
+SHIPPED = Path(__file__).parent / "shipped"
+"""The first training designs of some datasets, as 8-bit levels."""
 
 
 def _row_file(folder: Path, row: int) -> Path:
@@ -47,17 +51,27 @@ def _build_rows(task: Task, folder: Path, rows: Array, conditions: Conditions) -
 class LocalDataset(Dataset):
     source = "local"
 
-    def __init__(self, task: Task, code: str | None = None) -> None:
+    def __init__(
+        self, task: Task, code: str | None = None, shipped: bool = False, own: Recipe | None = None
+    ) -> None:
+        """`shipped` takes the package's rounded training designs. `own` replaces the recipe."""
         # Both back ends give the same rows, so they share one dataset.
         self.task = task.native()
-        recipe = task.recipe()
+        recipe = own or task.recipe()
         self._conditions = task.spec.parse(recipe.conditions)
         self._splits = {name: np.asarray(rows) for name, rows in recipe.splits.items()}
         revision = vars(type(task)).get("revision") or code or task_digest(task)
         self.identity = f"{storage.slug(task.name)}-{shape_text(task.shape)}-r{revision}"
         if options := plain(task.options):
             self.identity += f"-{storage.fingerprint(options)}"
-        self.note = recipe.note
+        if own:
+            self.identity += f"-cases-{digest(*self._conditions.arrays())}"
+        file, is_ours = (
+            SHIPPED / f"{self.identity}.npz",
+            top_level(type(task).__module__) == PACKAGE,
+        )
+        self._shipped = file if shipped and is_ours and file.exists() else None
+        self.note = recipe.note + "; training designs rounded to 8 bits" * bool(self._shipped)
         self.folder = storage.cache_folder() / "datasets" / self.identity
 
     def conditions(self, split: str) -> Conditions:
@@ -72,6 +86,10 @@ class LocalDataset(Dataset):
         rows = self._splits[split][positions]
         designs = np.empty((len(rows), *self.task.shape))
         unread = list(range(len(rows)))
+        if self._shipped and split == "train":
+            levels = storage.read_arrays(self._shipped, "designs")["designs"]
+            ships = positions < len(levels)
+            designs[ships], unread = levels[positions[ships]] / 255, np.flatnonzero(~ships).tolist()
         for _ in range(2):
             self._build(rows[unread], f"Computing {SPLIT_WORDS[split]} data")
             unread = [index for index in unread if not self._read(rows[index], designs[index])]

@@ -106,6 +106,18 @@ def read_path(path: Path, wanted: Collection[str]) -> Splits:
     return _by_split_column(splits or {UNSPLIT: {}})
 
 
+def read_field(path: Path) -> Array:
+    """One array from an npy file."""
+    try:
+        array = np.lib.format.open_memmap(path, "r")
+    except (OSError, ValueError) as error:
+        raise InputError(
+            f"Cannot read {path} ({error}). Save one array with numpy.save."
+        ) from error
+    _check_size(array.size, 1)
+    return np.array(array)
+
+
 def read_hugging_face(loaded: Any, wanted: Collection[str]) -> Splits:
     """The `wanted` columns of a `Dataset` or a `DatasetDict`."""
     tables = loaded if isinstance(loaded, Mapping) else {UNSPLIT: loaded}

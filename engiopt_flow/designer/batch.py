@@ -15,6 +15,7 @@ from engiopt_flow.designer.output import check_formats, finish_all, makes_solid
 from engiopt_flow.results.folder import Record, recover
 from engiopt_flow.results.rows import csv_text
 from engiopt_flow.system import progress, storage
+from engiopt_flow.system.arrays import digest
 from engiopt_flow.system.errors import InputError
 
 
@@ -45,6 +46,8 @@ class Batch:
             storage.remove_partial_files(self._folder)
             settings = {**self._designer.settings(), **vars(self._geometry)}
             scalars = Conditions(conditions.scalars(), rows=len(conditions)).rows()
+            if fields := conditions.take([0]).arrays()[1:]:  # a table's cases all share them
+                settings["fields"] = digest(*fields)
             requests = [{**settings, "conditions": row} for row in scalars]
             due = [case for case, stem in enumerate(stems) if self._is_due(stem, requests[case])]
             self._guard_table(stems)
@@ -162,6 +165,8 @@ def _results_table(results: Sequence[Record]) -> bytes:
     rows: list[dict[str, Any]] = []
     for result in results:
         row = {"name": result["name"], **result["conditions"], "objective": result["objective"]}
+        if score := result.get("maximizes"):
+            row[score] = result[score]
         # One task has a condition that is also called volume.
         row |= {"design_volume": result["volume"], "iterations": result["iterations"]}
         row["seconds"] = round(result["seconds"], 4)

@@ -9,8 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow.core.coarse import at_grid, coarse_starts
+from engiopt_flow.core.coarse import coarse_starts
 from engiopt_flow.core.conditions import ELEMENTS, Conditions
+from engiopt_flow.core.fields import at_grid
 from engiopt_flow.core.generator import Model, uniform_designs
 from engiopt_flow.core.grids import resize
 from engiopt_flow.core.settings import plain
@@ -47,6 +48,8 @@ class Search:
     """Stop when the objective changes by less than this share in a step."""
     max_iter: int = 300
     """The most solver calls for each start."""
+    device: str = "cpu"
+    """Where the model samples. Also auto, cuda, cuda:N or mps."""
 
     def __post_init__(self) -> None:
         require_within(1, MAX_CANDIDATES, self, "candidates")
@@ -110,8 +113,8 @@ class Designer:
         from engiopt_flow.harness.load import load_generator, shipped_model
 
         if model == "pretrained":
-            return shipped_model(self._problem)
-        return load_generator(model, self._problem, generator=generator, device="cpu")
+            return shipped_model(self._problem, self._search.device)
+        return load_generator(model, self._problem, generator=generator, device=self._search.device)
 
     def check(self, conditions: Conditions) -> None:
         """Refuse any case that cannot be set up, before one is solved."""
@@ -122,7 +125,7 @@ class Designer:
         """All that changes a design but its conditions."""
         task, model = self.task, self._model
         settings = {"problem": task.name, "shape": list(task.shape), **vars(self._search)}
-        del settings["generator"]
+        del settings["generator"], settings["device"]
         if isinstance(task, PartTask) or top_level(type(task).__module__) != PACKAGE:
             settings["task"] = task_digest(task)
         if model is not None:  # what it proposes identifies it, wherever it is stored
@@ -147,7 +150,7 @@ class Designer:
         known = Conditions({**asked, **{n: asked[n].clip(*trained[n]) for n in trained}})
         repeated = np.zeros(self._search.candidates, int)
         starts = model.sample(known.take(repeated), self._search.seed).astype(np.float64)
-        calls = 0.0
+        calls = float(np.broadcast_to(model.generator.solver_calls, len(starts)).sum())
         # In 3D, a call on a grid between the model's and this one costs an eighth.
         if starts.ndim == 4 and (found := coarse_starts(task, case.take(repeated), starts)):
             starts, calls = found[0], found[1].sum()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from engiopt_flow.core.conditions import Conditions
+from engiopt_flow.core.fields import marks
 from engiopt_flow.core.task import Task
 from engiopt_flow.designer import export
 from engiopt_flow.designer.design import Design, Designer
@@ -16,6 +17,7 @@ from engiopt_flow.designer.export import FORMATS, MESH_FORMATS, SOLID_FORMATS, G
 from engiopt_flow.designer.solid import Solid, solidify
 from engiopt_flow.parts.task import PartTask
 from engiopt_flow.results.folder import Record
+from engiopt_flow.results.picture import draw_designs
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.errors import EngioptError, InputError, unknown
 from engiopt_flow.system.workers import compute
@@ -59,7 +61,9 @@ def solid_record(solid: Solid, geometry: Geometry) -> Record:
     return record | {"fault": solid.fault}
 
 
-def _render(kind: str, design: Design, solid: Solid | None, geometry: Geometry) -> bytes:
+def _render(
+    kind: str, task: Task, design: Design, solid: Solid | None, geometry: Geometry
+) -> bytes:
     density, analysis = geometry.whole(design.density), solid.analysis if solid else None
     if kind == "npy":
         return export.to_npy(density)
@@ -81,6 +85,11 @@ def _render(kind: str, design: Design, solid: Solid | None, geometry: Geometry) 
         return drawing.draw_stress(outline, analysis, solid.fault or "")
     if solid and outline and not solid.fault:
         return drawing.draw_solid(outline)
+    case = task.spec.parse(design.conditions, rows=1)
+    masks = {name: mask for name, [mask] in marks(task.spec, case).items()}
+    views = task.views(design.density, design.conditions)
+    if masks or views:
+        return draw_designs([("", [density])], [""], [masks], [views], 2.5)
     return drawing.draw_densities(density)
 
 
@@ -92,6 +101,9 @@ def _finish(
     scalars = {name: design.conditions[name] for name in task.spec.names}
     record: Record = {"conditions": scalars, "notes": list(design.notes)}
     record |= {name: getattr(design, name) for name in measures}
+    if task.maximizes:
+        record[task.maximizes] = -design.objective
+        record["maximizes"] = task.maximizes
     if design.cold is not None:
         record["cold"] = {name: getattr(design.cold, name) for name in measures}
     solid = solidify(task, design) if makes_solid(task, kinds) else None
@@ -103,7 +115,7 @@ def _finish(
             record["notes"].append(
                 f"The solid is {pieces} separate pieces, since no load needs a link between them."
             )
-    return record, {kind: _render(kind, design, solid, geometry) for kind in kinds}
+    return record, {kind: _render(kind, task, design, solid, geometry) for kind in kinds}
 
 
 def finish_all(

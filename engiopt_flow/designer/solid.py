@@ -215,7 +215,8 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
     )
     connected, fault = cutter.is_joined(outline), None
     finer = "lower element" if analysis else "use a finer --shape"
-    remedy = f"Raise {task.spec.volume or 'volfrac'}, or {finer}."
+    remedy = aids.remedy(row) if aids.remedy else ""
+    remedy = remedy or f"Raise {task.spec.volume or 'volfrac'}, or {finer}."
     if volume <= 0:
         fault = f"The solid is empty. {remedy}"
     elif not connected:

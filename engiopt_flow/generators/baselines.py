@@ -1,5 +1,7 @@
 """The starts that need no model."""
 
+import numpy as np
+
 from engiopt_flow.core.coarse import coarse_starts
 from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.fields import nearest
@@ -37,10 +39,21 @@ class Coarse(Generator):
 
     def sample(self, conditions: Conditions, seed: int) -> Array:
         found = coarse_starts(self.task, conditions)
+        if found is None and self.spec.fields:
+            found = self._one_by_one(conditions)
         if found is None:
             raise InputError(
-                f"The grid of {self.spec.name} cannot be halved: it is too small, or its fields or "
+                f"The grid of {self.spec.name} cannot be halved: it is too small, or its "
                 "features need it. Use a finer grid, or another generator."
             )
         starts, self.solver_calls = found
         return starts
+
+    def _one_by_one(self, conditions: Conditions) -> tuple[Array, Array] | None:
+        """A case whose marks merge on the coarser grid starts cold."""
+        found = [coarse_starts(self.task, conditions.take([n])) for n in range(len(conditions))]
+        starts, calls = uniform_designs(self.spec, conditions), np.zeros(len(conditions))
+        for case, one in enumerate(found):
+            if one:
+                [starts[case]], [calls[case]] = one
+        return (starts, calls) if any(found) else None

@@ -56,9 +56,9 @@ class FlowMatching(Denoising):
             output = predict(x, self._level(t[None]))
             if not self.network.predicts_design:
                 return output
+            found = output.sub_(x).div_(1 - t)
             # At t = 1, which RK4 reaches, the quotient is 0/0; the stage before gives its limit.
-            if 1 - t > 1e-6:
-                latest = output.sub_(x).div_(1 - t)
+            latest = found.where(1 - t > 1e-6, latest) if self.sampling.solver == "rk4" else found
             return latest
 
         return integrate(velocity, x0, self.sampling.solver, self.sampling.steps)  # equation 1

@@ -1,7 +1,9 @@
 """What flow matching and diffusion share: the backbone, and how it is optimized and called."""
 
 import math
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, Literal
 
 import torch
@@ -12,9 +14,10 @@ from engiopt_flow.core.conditions import Pairs
 from engiopt_flow.core.spec import Shape, Spec
 from engiopt_flow.core.task import MAX_STEPS
 from engiopt_flow.generators.neural import Neural, NeuralOptions, Precision, descend
-from engiopt_flow.networks.backbone import Backbone, Level, Predictor, Replay
+from engiopt_flow.networks.backbone import Backbone, Level, Predictor
 from engiopt_flow.networks.compact import Compact
 from engiopt_flow.networks.convolutional import Convolutional
+from engiopt_flow.networks.graphs import Replay
 from engiopt_flow.networks.unet import UNet
 from engiopt_flow.system.errors import InputError, require_within
 
@@ -66,16 +69,25 @@ class DenoisingOptions(NeuralOptions):
 
 
 @dataclass(frozen=True)
-class DenoisingSampling:
-    solver: str
-    steps: int | None
+class NetworkSampling:
     precision: Precision = "float32"
     """bfloat16 is faster on processors that have it, and changes samples by about 1e-2."""
     compiled: bool = False
-    """U-Net: use torch.compile. It is meant for GPUs: on a CPU it is slower."""
+    """U-Net: sample through torch.compile. It is meant for GPUs: on a CPU it is slower."""
+
+
+@dataclass(frozen=True)
+class _Steps:
+    solver: str
+    steps: int | None
 
     def __post_init__(self) -> None:
         require_within(1, MAX_STEPS, self, "steps")
+
+
+@dataclass(frozen=True)
+class DenoisingSampling(NetworkSampling, _Steps):
+    pass
 
 
 class Denoising(Neural):
@@ -116,7 +128,7 @@ class Denoising(Neural):
         else:
             raise InputError("The U-Net needs 2-D designs. Use --backbone compact or conv.")
         self.network.to(self.device)
-        self._replay = Replay(lambda given, x, *level: self._eager(given)(x, Level(*level)))
+        self._replay = Replay() if self.device.startswith("cuda") else None
 
     def prepare(self, train: Pairs, total_steps: int) -> None:
         super().prepare(train, total_steps)
@@ -140,7 +152,7 @@ class Denoising(Neural):
         self, x: Tensor, level: Level, conditions: Tensor, target: Tensor, design: Tensor
     ) -> Tensor:
         """One step toward `target`, or toward the clean design if the backbone predicts that."""
-        with self._autocast(self.options.train_precision):
+        with _autocast(x, self.options.train_precision):
             output = self.network.given(conditions)(x, level).float()
         if self.network.predicts_design:
             # Cross-entropy has the squared error's minimizer, and does not saturate.
@@ -154,22 +166,24 @@ class Denoising(Neural):
 
     def predictor(self, conditions: Tensor) -> Predictor:
         """The network for sampling."""
-        if conditions.is_cuda:
-            return lambda x, level: self._replay(conditions, x, *level)
-        return self._eager(conditions)
+        given = partial(_sampling_network, self.network, self.sampling.precision)
+        return self._replay.predictor(given, conditions) if self._replay else given(conditions)
 
-    def _eager(self, conditions: Tensor) -> Predictor:
-        with self._autocast(self.sampling.precision):
-            network = self.network.given(conditions)
 
-        def predict(x: Tensor, level: Level) -> Tensor:
-            with self._autocast(self.sampling.precision):
-                output = network(x, level).float()  # so that the solver's state stays float32
-            return output.sigmoid_() if self.network.predicts_design else output
+def _sampling_network(backbone: Backbone, precision: Precision, conditions: Tensor) -> Predictor:
+    with _autocast(conditions, precision):
+        network = backbone.given(conditions)
 
-        return predict
+    def predict(x: Tensor, level: Level) -> Tensor:
+        with _autocast(x, precision):
+            output = network(x, level).float()  # so that the solver's state stays float32
+        return output.sigmoid_() if backbone.predicts_design else output
 
-    def _autocast(self, precision: Precision) -> torch.autocast:
-        kind = torch.device(self.device).type
-        # A cached cast would outlive the CUDA graph that made it.
-        return torch.autocast(kind, torch.bfloat16, precision == "bfloat16", kind == "cpu")
+    return predict
+
+
+def _autocast(values: Tensor, precision: Precision) -> AbstractContextManager[Any]:
+    if precision == "float32":
+        return nullcontext()
+    # A cached cast would outlive the CUDA graph that made it.
+    return torch.autocast(values.device.type, torch.bfloat16, cache_enabled=values.is_cpu)

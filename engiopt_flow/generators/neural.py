@@ -1,6 +1,7 @@
 """What the three neural generators share: scaling, data on the device, and sampling in chunks."""
 
 from abc import abstractmethod
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -92,12 +93,22 @@ class Neural(Trainable):
         rng = torch.Generator(self.device).manual_seed(int(seed))
         low, high = self.scaling.low, self.scaling.high
         designs = np.empty((len(conditions), *self.spec.shape), np.float32)
-        chunk = CHUNK if low.ndim < 3 else min(CHUNK, max(1, CHUNK_VALUES // low.numel()))
-        for first in range(0, len(conditions), chunk):
-            rows = slice(first, first + chunk)
+        for rows in self._chunks(len(conditions)):
             scaled = self.generate(self._scaled(conditions.take(rows)), rng)
             designs[rows] = torch.addcmul(low, scaled, high - low).cpu().numpy()
         return designs
+
+    def timed_call(self, conditions: Conditions) -> Callable[[], object]:
+        """As in the paper, the conditions are on the device, and the designs stay there."""
+        rng = torch.Generator(self.device).manual_seed(0)
+        chunks = [self._scaled(conditions.take(rows)) for rows in self._chunks(len(conditions))]
+        return torch.no_grad()(lambda: [self.generate(chunk, rng) for chunk in chunks])
+
+    def _chunks(self, count: int) -> list[slice]:
+        size, low = CHUNK, self.scaling.low
+        if low.ndim >= 3:
+            size = min(CHUNK, max(1, CHUNK_VALUES // low.numel()))
+        return [slice(first, first + size) for first in range(0, count, size)]
 
     @abstractmethod
     def generate(self, conditions: Tensor, rng: torch.Generator) -> Tensor:

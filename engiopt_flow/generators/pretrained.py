@@ -1,6 +1,6 @@
 """The compact flows that ship in the package."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -75,6 +75,9 @@ class Pretrained(Generator):
 
     def sample(self, conditions: Conditions, seed: int) -> Array:
         return self._flow.sample(conditions, seed)
+
+    def timed_call(self, conditions: Conditions) -> Callable[[], object]:
+        return self._flow.timed_call(conditions)
 
     @property
     def evaluations(self) -> int:

@@ -54,9 +54,10 @@ def check_generator(
 ) -> list[str]:
     """Raise `EngioptError` at the first broken promise; else return the checks that passed.
 
-    It uses the `smoke` preset on the CPU, and takes the same overrides as `run`.
+    It uses the `smoke` preset, by default on the CPU, and takes the same overrides as `run`.
     """
-    trial = _Trial(Experiment.plan(generator, problem, "smoke", device="cpu", **overrides))
+    overrides.setdefault("device", "cpu")
+    trial = _Trial(Experiment.plan(generator, problem, "smoke", **overrides))
     model = trial.epochs(trial.prepared(), 1)
     trial.sample(model, rows=1)
     designs = trial.sample(model)

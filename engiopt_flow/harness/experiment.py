@@ -1,10 +1,11 @@
 """One generator on one task with one seed: its settings, its data and its folder."""
 
+import copy
 import math
 import platform
-from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from importlib import metadata
 from pathlib import Path
@@ -22,24 +23,24 @@ from engiopt_flow.core.symmetry import folded
 from engiopt_flow.core.task import Task
 from engiopt_flow.datasets import leaks
 from engiopt_flow.datasets.base import Dataset
+from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
 from engiopt_flow.harness import settings
-from engiopt_flow.harness.protocol import Protocol, generation_seed
-from engiopt_flow.harness.seeding import repeatable
+from engiopt_flow.harness.bench import Bench, compute_ahead
+from engiopt_flow.harness.protocol import Protocol, check_pairs, generation_seed
+from engiopt_flow.harness.seeding import convolves_in_tf32, repeatable
 from engiopt_flow.plugins import inputs
 from engiopt_flow.plugins.choice import Choice, choose, choose_recorded
 from engiopt_flow.results.folder import Record, RunFolder
+from engiopt_flow.results.rows import YARDSTICKS
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array, digest
 from engiopt_flow.system.errors import InputError, check_seed
+from engiopt_flow.system.workers import in_background
 
 HARNESS_REVISION = "1"
 """Raise it when a change to training, selection or the metrics changes any result."""
 _LIBRARIES = ("torch", "diffusers", "torchdiffeq", "numpy", "numba", "casadi", "engibench")
-
-
-MAX_SCORED_VALUES = 60_000_000
-"""Pairs times elements. Scoring holds several float64 arrays of this size."""
 
 
 @dataclass
@@ -61,7 +62,8 @@ class Experiment:
     """The digest of the checkpoint files, for a model that was trained elsewhere."""
     inputs: str = ""
     """Empty until a file that the generator reads has changed. See `folder`."""
-    _drawn: dict[str, Pairs] = field(default_factory=dict, init=False)
+    _benches: dict[str, Bench] = field(default_factory=dict, init=False)
+    _ahead: tuple[ExitStack, str] | None = field(default=None, init=False)
 
     @classmethod
     def plan(
@@ -82,8 +84,7 @@ class Experiment:
         task = kind.cls(shape, backend, workers, **take(kind.cls.Options, overrides))
         choice = choose("generator", generator)
         protocol, options, sampling = settings.resolve(choice, kind.cls, preset, overrides)
-        if protocol.pairs > (most := max(MAX_SCORED_VALUES // math.prod(task.shape), 50)):
-            raise InputError(f"pairs must be at most {most:,} on this grid, not {protocol.pairs}.")
+        check_pairs(protocol.pairs, math.prod(task.shape))
         resolved = protocol, choice.cls.complete_options(options, task.spec, seed), sampling
         device = settings.resolve_device(device)
         return cls(choice, kind, task, preset, *resolved, seed, device, str(data) if data else None)
@@ -136,7 +137,7 @@ class Experiment:
     def dataset(self) -> Dataset:
         trained_on = "hub" if self.imported else self.choice.cls.trained_on
         source = self.data or leaks.default_source(self.task, trained_on)
-        dataset = open_dataset(self.task, source, self.problem.digest)
+        dataset = open_dataset(self.task, source, self.problem.digest, self.protocol.shipped_rows)
         leaks.refuse_seen_rows(self.task, dataset, trained_on)
         if self.stored and not self._is_stored_data(dataset):
             raise InputError(
@@ -179,16 +180,48 @@ class Experiment:
     def trained_elsewhere(self) -> bool:
         return bool(self.imported) or self.choice.cls.trained_elsewhere
 
-    def positions(self, split: str) -> Array:
-        return self.protocol.draw(split, len(self.dataset.conditions(split)), self.seed)
-
-    def pairs(self, split: str) -> Pairs:
+    def bench(self, split: str) -> Bench:
         """This seed's validation or test pairs."""
-        if split not in self._drawn:
-            self._drawn[split] = self.dataset.pairs(split, self.positions(split))
-        return self._drawn[split]
+        if split not in self._benches:
+            dataset, settings = self.dataset, self.settings()
+            positions = self.protocol.draw(split, len(dataset.conditions(split)), self.seed)
+            physics = [settings[name] for name in ("problem", "problem_options", "backend")]
+            physics += [self.code["task"], HARNESS_REVISION, self.inputs, library_versions()]
+            self._benches[split] = Bench(
+                self.task,
+                dataset,
+                len(self.train_positions),
+                dataset,
+                split,
+                positions,
+                self.protocol.max_iter,
+                storage.fingerprint(physics, 16),
+            )
+        return self._benches[split]
+
+    def compute_ahead(self) -> Callable[[], bool]:
+        """Have idle cores compute references and yardsticks.
+
+        What it returns tells whether the validation references are still to come.
+        """
+        dataset, validation = self.dataset, self.bench("val")
+        helpers = min(self.task.workers - 1, len(YARDSTICKS))
+        is_native = isinstance(dataset, LocalDataset) and self.task.backend == "native"
+        if not (helpers and is_native and self._ahead):
+            return lambda: False
+        stack, split = self._ahead
+        task, data = copy.copy(self.task), copy.copy(dataset)
+        assert isinstance(data, LocalDataset)
+        task.workers, data.task = 1, task
+        benches = [
+            replace(self.bench(s), task=task, dataset=data, source=data) for s in ("val", split)
+        ]
+        calls = [(*benches, [*YARDSTICKS[n:], *YARDSTICKS[:n]]) for n in range(helpers)]
+        is_busy = stack.enter_context(in_background(compute_ahead, calls))
+        return lambda: is_busy() and len(data.missing("val", validation.positions)) > 0
 
     def new_generator(self) -> Generator:
+        settings.enter_device(self.device)
         with repeatable(self.protocol.threads, self.seed, 0):
             generator = self.choice.cls(self.task.spec, self.options, self.sampling, self.device)
         self.task.lend_to(generator)
@@ -196,9 +229,11 @@ class Experiment:
             generator.task = self.task
         return generator
 
-    def generate(self, generator: Generator, conditions: Conditions, split: str) -> Array:
+    def generate(
+        self, generator: Generator, conditions: Conditions, split: str, draw: int = 0
+    ) -> Array:
         """Checked and clipped starts, from the split's noise."""
-        seed = generation_seed(split, self.seed)
+        seed = generation_seed(split, self.seed, draw)
         with repeatable(self.protocol.threads, seed):
             return Model(generator, self.choice.name).sample(conditions, seed).astype(np.float64)
 
@@ -260,13 +295,23 @@ class Experiment:
         return bool(edited)
 
     @contextmanager
-    def working_in(self, folder: RunFolder) -> Iterator[None]:
-        """Lock the run's folder, and note there which files the generator reads."""
-        with folder.locked(), inputs.watching(folder.note_input, self.choice.cls):
+    def working_in(self, folder: RunFolder, split: str = "val") -> Iterator[None]:
+        """Lock the run's folder, and note there which files the generator reads.
+
+        `split` is the one that will be scored.
+        """
+        with (
+            folder.locked(),
+            inputs.watching(folder.note_input, self.choice.cls),
+            ExitStack() as stack,
+        ):
+            self._ahead = stack, split
             yield
 
     def record(self) -> Record:
         """The content of `run.json`."""
+        kind = type(self.task)
+        usual = {"shape": kind.default_spec.shape, "options": plain(kind.Options())}
         return {
             "settings": self.settings(),
             "seed": self.seed,
@@ -276,6 +321,8 @@ class Experiment:
             "problem_reference": self.problem.reference,
             "trained_elsewhere": self.trained_elsewhere,
             "conditions": list(self.task.spec.names),
+            "maximizes": self.task.maximizes,
+            "usual_problem": usual,
             "data": {
                 "source": self.dataset.source,
                 "note": self.dataset.note,
@@ -284,7 +331,7 @@ class Experiment:
                 "train_digest": self.train_digest if self.reads_training_data else None,
             },
             "hardware": hardware_name(self.device),
-            "tf32_convolutions": self.device.startswith("cuda") and torch.backends.cudnn.allow_tf32,
+            "tf32_convolutions": self.device.startswith("cuda") and convolves_in_tf32(),
             "versions": {
                 "engiopt-flow": __version__,
                 "python": platform.python_version(),

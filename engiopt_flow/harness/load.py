@@ -8,7 +8,7 @@ from engiopt_flow.core.settings import plain
 from engiopt_flow.core.task import Task
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import load_selected
-from engiopt_flow.harness.settings import resample, resolve_device
+from engiopt_flow.harness.settings import enter_device, resample, resolve_device
 from engiopt_flow.harness.shortlist import Shortlist
 from engiopt_flow.interop.checkpoint import Package
 from engiopt_flow.plugins.choice import choose
@@ -76,7 +76,8 @@ def shipped_model(problem: str | type[Task], device: str = "cpu", **sampling: An
     """The model that ships in the package, on its task's default grid."""
     task, choice = load_task(problem, workers=1), choose("generator", "pretrained")
     changed = resample(choice, plain(choice.cls.Sampling()), sampling)
-    generator = choice.cls(task.spec, None, changed, resolve_device(device))
+    enter_device(device := resolve_device(device))
+    generator = choice.cls(task.spec, None, changed, device)
     return Model(generator, choice.name, _recipe_ranges(task))
 
 

@@ -7,9 +7,17 @@ import numpy as np
 
 from engiopt_flow.core.task import MAX_STEPS
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import require_within
+from engiopt_flow.system.errors import InputError, require_within
 
 _PAIR_SEED_OFFSETS = {"val": 123, "test": 0}
+MAX_PAIRS = 5000
+MAX_SCORED_VALUES = 60_000_000
+"""Pairs times elements. Scoring holds several float64 arrays of this size."""
+
+
+def check_pairs(count: int, elements: int) -> None:
+    if count > (most := min(max(MAX_SCORED_VALUES // elements, 50), MAX_PAIRS)):
+        raise InputError(f"pairs must be at most {most:,} on this grid, not {count}. Score fewer.")
 
 
 @dataclass(frozen=True)
@@ -24,6 +32,8 @@ class Protocol:
     """Training pairs in each step."""
     train_rows: int | None = None
     """Train on the first rows of the training split. None takes all."""
+    shipped_rows: bool = False
+    """Take training designs from the package, rounded to 8 bits, where it ships them."""
     check_every: int = 10
     """Epochs between checks of the validation MMD. The last epoch is always checked."""
     eligible_from: int = 80
@@ -44,7 +54,7 @@ class Protocol:
         require_within(1, 10**9, self, "train_rows", "check_every", "patience")
         require_within(0, 10**9, self, "eligible_from")
         require_within(1, 1000, self, "shortlist", "threads")
-        require_within(1, 5000, self, "pairs")
+        require_within(1, MAX_PAIRS, self, "pairs")
         require_within(2, MAX_STEPS, self, "max_iter")
 
     def draw(self, split: str, size: int, seed: int) -> Array:
@@ -53,9 +63,9 @@ class Protocol:
         return rng.choice(size, self.pairs, replace=True)
 
 
-def generation_seed(split: str, seed: int) -> int:
-    """The seed of the noise behind a split's starts."""
-    return seed + 2000 + _PAIR_SEED_OFFSETS[split]
+def generation_seed(split: str, seed: int, draw: int = 0) -> int:
+    """The seed of the noise behind a split's starts. `draw` numbers further samples."""
+    return seed + 2000 + _PAIR_SEED_OFFSETS[split] + draw * 1_000_003
 
 
 PRESETS: dict[str, dict[str, Any]] = {
@@ -64,6 +74,7 @@ PRESETS: dict[str, dict[str, Any]] = {
         "batch_size": 64,
         "check_every": 20,
         "eligible_from": 160,
+        "shipped_rows": True,
         "threads": 1,
     },
     "paper": {},

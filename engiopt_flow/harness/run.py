@@ -4,14 +4,16 @@ from pathlib import Path
 from typing import Any
 
 from engiopt_flow.core.generator import Generator
+from engiopt_flow.core.settings import build
 from engiopt_flow.core.spec import Shape
 from engiopt_flow.core.task import Task
-from engiopt_flow.harness.estimate import duration, training_seconds
-from engiopt_flow.harness.evaluate import Evaluator, Result, check_split
+from engiopt_flow.harness.estimate import duration, refuse_unsupported, training_seconds
+from engiopt_flow.harness.evaluate import Evaluator, Result
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.load import find_run, import_checkpoints, plan_import
 from engiopt_flow.harness.select import ensure_selected
 from engiopt_flow.harness.train import train
+from engiopt_flow.harness.trial import Trial
 from engiopt_flow.system import progress
 from engiopt_flow.system.errors import InputError
 
@@ -37,16 +39,18 @@ def run(
     `overrides` are fields of `Protocol`, of the generator's `Options` and `Sampling`, and of the
     task's `Options`. Pass `split="val"` while tuning, and the test split is never opened.
     """
-    check_split(split)
+    trial = Trial(split)
     experiment = Experiment.plan(
         generator, problem, preset, seed, data, backend, device, workers, shape, **overrides
     )
     folder = experiment.folder(out)
-    with experiment.working_in(folder):
-        if preset == "paper" and not folder.selection_file.exists():
-            _announce_duration(experiment)
+    with experiment.working_in(folder, split):
+        if not folder.selection_file.exists():
+            refuse_unsupported(experiment)
+            if preset == "paper":
+                _announce_duration(experiment)
         ensure_selected(experiment, folder, train)
-        return Evaluator(experiment, folder, split).result(polish)
+        return Evaluator(experiment, folder, trial).result(polish)
 
 
 def _announce_duration(experiment: Experiment) -> None:
@@ -68,24 +72,30 @@ def evaluate(
     *,
     polish: bool = False,
     split: str = "test",
+    cases: str | Path | None = None,
+    pairs: int | str | None = None,
+    samples: int = 1,
     out: str | Path | None = None,
     **settings: Any,
 ) -> Result:
     """Score a finished run or EngiOpt's checkpoints, without training.
 
+    `cases`, `pairs` and `samples` are as in `Trial`.
     For a run, `settings` are its generator's `Sampling` fields, `generator`, `data`, `device` and
     `workers`. Checkpoints take every argument of `run`, and get a run folder under `out`.
     """
-    check_split(split)
+    asked = {"split": split, "cases": cases and str(cases), "pairs": pairs, "samples": samples}
+    trial = build(Trial, asked)
     folder = find_run(path)
     if folder is not None:
         if out is not None:
             raise InputError("A run's evaluations are kept in its own folder. Remove --out.")
         experiment = Experiment.recorded(folder, problem, **settings)
         with experiment.working_in(folder):
-            return Evaluator(experiment, folder, split).result(polish)
+            return Evaluator(experiment, folder, trial).result(polish)
+    settings |= {"pairs": pairs} if isinstance(trial.pairs, int) else {}
     experiment, package = plan_import(path, problem, **settings)
     folder = experiment.folder(out or "runs")
     with experiment.working_in(folder):
         ensure_selected(experiment, folder, lambda *args: import_checkpoints(package, *args))
-        return Evaluator(experiment, folder, split).result(polish)
+        return Evaluator(experiment, folder, trial).result(polish)

@@ -6,7 +6,6 @@ import numpy as np
 
 from engiopt_flow.core.generator import Generator, Trainable
 from engiopt_flow.harness.experiment import Experiment
-from engiopt_flow.harness.scoring import Scorer
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.shortlist import Shortlist
 from engiopt_flow.results import tensors
@@ -57,12 +56,12 @@ def ensure_selected(experiment: Experiment, folder: RunFolder, source: Checkpoin
 def _measure_cog(
     experiment: Experiment, model: Trainable, folder: RunFolder, candidates: list[Record]
 ) -> None:
-    scorer = Scorer(experiment, "val")
+    bench = experiment.bench("val")
     for number, candidate in enumerate(candidates, 1):
         if "cog" not in candidate:
             _load(model, folder, candidate)
-            starts = experiment.generate(model, experiment.pairs("val").conditions, "val")
-            cases = scorer.score(starts, f"Selecting, checkpoint {number} of {len(candidates)}")
+            starts = experiment.generate(model, bench.conditions, "val")
+            cases, _ = bench.refine(starts, f"Selecting, checkpoint {number} of {len(candidates)}")
             candidate["cog"] = float(np.median(cases.cumulative_gaps()))
             storage.write_json(folder.shortlist_file, {"candidates": candidates})
 

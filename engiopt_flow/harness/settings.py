@@ -32,10 +32,12 @@ def resolve(
             raise InputError(
                 f"The option {name!r} is taken. Rename it in {choice.name!r} or in its problem."
             )
+    tuned = task.presets.get(preset, {})
     values = {
         **task_preset(task, preset),
         **choice.cls.presets.get(preset, {}),
-        **task.presets.get(preset, {}).get(choice.name, {}),
+        **{k: v for k, v in tuned.get(choice.cls.presets_of or "", {}).items() if k in names},
+        **tuned.get(choice.name, {}),
         **overrides,
     }
     for name in values.keys() - names:
@@ -68,7 +70,12 @@ def resolve_device(device: str) -> str:
     count = {"cpu": 1, "cuda": torch.cuda.device_count(), "mps": torch.backends.mps.is_available()}
     if (parsed.index or 0) >= count[parsed.type]:
         raise InputError(f"torch finds no device {device!r} here. Use --device auto or cpu.")
-    if parsed.type == "cuda" and parsed.index is not None:
-        # Graphs, streams and synchronization all act on the current GPU.
-        torch.cuda.set_device(parsed)
     return device
+
+
+def enter_device(device: str) -> None:
+    """Graphs, streams and synchronization all act on the current GPU."""
+    if device.startswith("cuda:"):
+        import torch
+
+        torch.cuda.set_device(device)

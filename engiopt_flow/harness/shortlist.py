@@ -20,7 +20,7 @@ class Shortlist:
         self, experiment: Experiment, folder: RunFolder, model: Trainable, epoch: int, last: bool
     ) -> float:
         """Measure the validation MMD, and keep the checkpoint if it is among the best."""
-        protocol, pairs = experiment.protocol, experiment.pairs("val")
+        protocol, pairs = experiment.protocol, experiment.bench("val").pairs
         starts = experiment.generate(model, pairs.conditions, "val")
         mmd = metrics.mmd(starts, pairs.designs, experiment.task.bandwidth)
         if epoch >= protocol.eligible_from or last:

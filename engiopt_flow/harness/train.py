@@ -12,9 +12,11 @@ from engiopt_flow.core.generator import Trainable
 from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.seeding import repeatable
 from engiopt_flow.harness.shortlist import Shortlist
-from engiopt_flow.results import tensors
+from engiopt_flow.results import metrics, tensors
 from engiopt_flow.results.folder import RunFolder
+from engiopt_flow.results.rows import number
 from engiopt_flow.system import progress, storage
+from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError
 
 SAVE_EVERY_SECONDS = 15
@@ -43,7 +45,11 @@ def train_epoch(
 def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortlist:
     """Train to the last epoch or the early stop, from the saved state if there is one."""
     protocol, pairs = experiment.protocol, experiment.train
-    experiment.pairs("val")
+    bench, is_awaited = experiment.bench("val"), experiment.compute_ahead()
+    if not is_awaited():
+        _ = bench.pairs
+    # Checks that select nothing need not hold up the training while their references are computed.
+    waiting: list[tuple[dict[str, Any], Array]] = []
     with repeatable(protocol.threads, experiment.seed, 0):
         model.prepare(pairs, protocol.epochs * math.ceil(len(pairs) / protocol.batch_size))
     history, shortlist = _resume(experiment, model, folder)
@@ -67,9 +73,16 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
             entry["seconds"] = time.perf_counter() - started
             last = epoch == protocol.epochs
             checked = last or epoch % protocol.check_every == 0
-            if checked:
+            can_wait = not last and epoch < protocol.eligible_from and is_awaited()
+            if checked and can_wait:
+                waiting.append((entry, experiment.generate(model, bench.conditions, "val")))
+            elif checked:
                 entry["mmd"] = shortlist.check(experiment, folder, model, epoch, last)
-            if checked or time.monotonic() - saved_at > SAVE_EVERY_SECONDS:
+            while waiting and not can_wait:
+                earlier, starts = waiting.pop()
+                earlier["mmd"] = metrics.mmd(starts, bench.pairs.designs, experiment.task.bandwidth)
+            progress.detail(_standing(history), of_stage=True)
+            if not waiting and (checked or time.monotonic() - saved_at > SAVE_EVERY_SECONDS):
                 _save(experiment, model, folder, history, shortlist)
                 saved_at = time.monotonic()
             advance(1)
@@ -78,6 +91,12 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
             "Stopped early at epoch %d: the validation MMD no longer fell.", len(history)
         )
     return shortlist
+
+
+def _standing(history: list[dict[str, Any]]) -> str:
+    loss = next(iter(history[-1]["losses"].values()), math.nan)
+    mmd = next((entry["mmd"] for entry in reversed(history) if "mmd" in entry), None)
+    return f"loss {number(loss)}" + ("" if mmd is None else f", val MMD {number(mmd)}")
 
 
 def _refuse_divergence(name: str, history: list[dict[str, Any]]) -> None:

@@ -74,35 +74,3 @@ class DesignPredictor(Backbone):
         """(batch or 1, LEVEL_FEATURES)"""
         signal, noise = level.signal[:, None], level.noise[:, None]
         return fourier_features(2 * signal / (signal + noise / 3), _LEVEL_OCTAVES)
-
-
-class Replay:
-    """Records a function of tensors as a CUDA graph, whose replay launches all kernels at once.
-
-    The graph reads the weights in place, so it stays valid while they are trained or loaded.
-    """
-
-    def __init__(self, function: Callable[..., Tensor]) -> None:
-        self._function = function
-        self._inputs: list[Tensor] = []
-
-    def __call__(self, *inputs: Tensor) -> Tensor:
-        if [tensor.shape for tensor in inputs] != [slot.shape for slot in self._inputs]:
-            self._record(inputs)
-        for slot, tensor in zip(self._inputs, inputs, strict=True):
-            slot.copy_(tensor)
-        self._graph.replay()
-        return self._output.clone()
-
-    def _record(self, inputs: Sequence[Tensor]) -> None:
-        slots = [tensor.clone() for tensor in inputs]
-        # Libraries choose their algorithms on a first call, which must not be recorded.
-        side = torch.cuda.Stream()
-        side.wait_stream(torch.cuda.current_stream())
-        with torch.cuda.stream(side):
-            self._function(*slots)
-        torch.cuda.current_stream().wait_stream(side)
-        self._graph = torch.cuda.CUDAGraph()
-        with torch.cuda.graph(self._graph, stream=side):
-            self._output = self._function(*slots)
-        self._inputs = slots

@@ -4,9 +4,18 @@ In 3D it has the same layers on a smaller canvas.
 """
 
 import math
+from functools import cache
 
 import torch
 from torch import Tensor, nn
+
+
+@cache
+def _resizing(old: int, new: int, antialias: bool, device: torch.device) -> Tensor:
+    """(old, new): interpolation along one axis."""
+    units = torch.eye(old)[None, None]
+    resized = nn.functional.interpolate(units, (old, new), mode="bilinear", antialias=antialias)
+    return resized[0, 0].to(device)
 
 
 class _Canvas:
@@ -23,8 +32,14 @@ class _Canvas:
         self.layout = (torch.channels_last, torch.channels_last_3d)[self.axes - 2]
 
     def resize(self, images: Tensor, shape: tuple[int, ...]) -> Tensor:
-        mode = "bilinear" if self.axes == 2 else "trilinear"
-        return nn.functional.interpolate(images, size=shape, mode=mode, antialias=self.axes == 2)
+        if images.is_cpu:
+            mode = "bilinear" if self.axes == 2 else "trilinear"
+            return nn.functional.interpolate(images, shape, mode=mode, antialias=self.axes == 2)
+        # Its own backward pass adds in any order on CUDA, and is missing on MPS.
+        for size in shape:
+            matrix = _resizing(images.shape[2], size, self.axes == 2, images.device)
+            images = images.movedim(2, -1) @ matrix
+        return images
 
     def as_map(self, vectors: Tensor) -> Tensor:
         return vectors[(..., *[None] * self.axes)]

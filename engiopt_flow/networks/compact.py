@@ -48,9 +48,11 @@ class Compact(DesignPredictor):
         flat = designs.flatten(1)
         mean = flat.mean(dim=0)
         count = min(len(self.basis), *flat.shape)
-        _, values, vectors = torch.svd_lowrank(flat - mean, min(count + 16, *flat.shape), niter=3)
-        self.basis[:count] = vectors.T[:count]
-        self.spread[:count] = values[:count] / math.sqrt(len(flat))
+        # On the CPU, since MPS lacks it in all but the latest torch.
+        centred, sought = (flat - mean).cpu(), min(count + 16, *flat.shape)
+        _, values, vectors = torch.svd_lowrank(centred, sought, niter=3)
+        self.basis[:count] = vectors.T[:count].to(flat.device)
+        self.spread[:count] = values[:count].to(flat.device) / math.sqrt(len(flat))
         self.centre.copy_(self.basis @ mean)
         self.head.bias.copy_(mean.logit(eps=0.02))
         super().prepare(designs, conditions)

@@ -6,11 +6,13 @@ image is already a sequence of tokens.
 """
 
 from collections.abc import Callable
+from contextlib import nullcontext
 from typing import Any
 
 import torch
 from torch import Tensor
 from torch.nn import functional
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from engiopt_flow.networks.backbone import Backbone, Level, Predictor
 from engiopt_flow.networks.linear import linear
@@ -69,7 +71,7 @@ class UNet(Backbone):
         super().__init__()
         self.model = stock_unet(shape, conditions, layers).to(memory_format=torch.channels_last)
         self._attentions = [m for m in self.model.modules() if hasattr(m, "transformer_blocks")]
-        self._pass: Callable[..., Tensor] = self._forward
+        self._pass: Callable[..., Tensor] = self._forward  # for sampling
 
     def compile_pass(self) -> None:
         """Fuse the normalizations and activations with `torch.compile`."""
@@ -85,7 +87,11 @@ class UNet(Backbone):
 
         def predict(x: Tensor, level: Level) -> Tensor:
             time = functional.silu(self.model.time_embedding(self.model.time_proj(level.time)))
-            if not x.is_cpu or torch.is_grad_enabled():
+            if torch.is_grad_enabled():
+                # On a GPU, only the plain attention has a backward pass that repeats exactly.
+                with nullcontext() if x.is_cpu else sdpa_kernel(SDPBackend.MATH):
+                    return self._forward(x, time, biases)
+            if not x.is_cpu:
                 return self._pass(x, time, biases)
             size = max(1, _CPU_PIXELS * torch.get_num_threads() // x[0].numel())
             parts = [slice(first, first + size) for first in range(0, len(x), size)]

@@ -9,6 +9,7 @@ def engiopt_generators() -> dict[str, str]:
         "cfm": "engiopt_flow.generators.cfm:FlowMatching",
         "diffusion": "engiopt_flow.generators.diffusion:Diffusion",
         "cgan": "engiopt_flow.generators.cgan:ConditionalGan",
+        "regressor": "engiopt_flow.generators.regressor:Regressor",
         "pretrained": "engiopt_flow.generators.pretrained:Pretrained",
         "nearest": "engiopt_flow.generators.baselines:Nearest",
         "uniform": "engiopt_flow.generators.baselines:Uniform",

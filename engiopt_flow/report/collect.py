@@ -10,11 +10,14 @@ import numpy as np
 
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
+from engiopt_flow.results.metrics import history_metrics
 from engiopt_flow.results.published import MAIN_SAMPLING, comparable_result, departures
-from engiopt_flow.results.rows import ROWS, Row
+from engiopt_flow.results.rows import ROWS, Row, describe_pairs
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import DamagedFileError, InputError
+
+_TRIAL_FACTS = ("cases", "digest", "all", "pairs")
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,15 @@ class Entry:
         return Row(self.record["source"], self.record["polished"])
 
     @property
+    def trial(self) -> Record:
+        return self.record.get("trial", {})
+
+    @property
+    def figures(self) -> Record:
+        found = (self.timing or {}) | self.record["costs"] | self.record["metrics"]
+        return found | ({"score": -found["objective"]} if self.run.get("maximizes") else {})
+
+    @property
     def created(self) -> float:
         """Older records do not say, so their file's time stands in."""
         return self.record.get("created") or self.evaluation.record_file.stat().st_mtime
@@ -40,10 +52,11 @@ class Entry:
     def content(self) -> str:
         """Equal for an evaluation and its copy, or its repeat with code that changes nothing."""
         names = ("source", "polished", "split", "weights", "sampling", "metrics")
-        return _key([self.run["settings"], self.run["seed"], [self.record.get(n) for n in names]])
+        found = [self.record.get(name) for name in names]
+        return _key([self.run["settings"], self.run["seed"], self.trial, found])
 
 
-@dataclass
+@dataclass(eq=False)
 class Series:
     """One row of a table: the same settings under several seeds."""
 
@@ -54,6 +67,8 @@ class Series:
     """Changes to the preset that the name leaves out, as they tell it from no other."""
     main: bool = True
     """False for the further sampling settings of an ablation."""
+    title: str = ""
+    """The user's name for it, in place of the label."""
 
     @property
     def first(self) -> Entry:
@@ -69,16 +84,39 @@ class Series:
 
     @property
     def label(self) -> str:
-        return (
-            self.row.label(self.name)
-            if self.row.source == "model"
-            else self.row.label("") + self.name
+        is_model = self.row.source == "model"
+        return self.title or (
+            self.row.label(self.name) if is_model else self.row.label("") + self.name
         )
 
     def values(self, metric: str) -> Array:
         """A metric or a timing figure for each seed that has it."""
-        found = [(e.timing or {}) | e.record["metrics"] for e in self.entries.values()]
+        found = [entry.figures for entry in self.entries.values()]
         return np.array([figures[metric] for figures in found if metric in figures], float)
+
+    def paired_with(self, other: "Series", metric: str) -> tuple[Array, Array]:
+        """Both one's values, on the seeds under which they were scored on the same pairs."""
+        shared = [
+            (own.figures[metric], theirs.figures[metric])
+            for seed, own in sorted(self.entries.items())
+            if (theirs := other.entries.get(seed))
+            and own.record["pairs_digest"] == theirs.record["pairs_digest"]
+            and metric in own.figures.keys() & theirs.figures.keys()
+        ]
+        both = np.array(shared).reshape(-1, 2)
+        return both[:, 0], both[:, 1]
+
+    def is_same_as(self, other: "Series") -> bool:
+        """Whether both are one method, as a baseline that was also run as a generator is."""
+
+        def method(series: Series) -> object:
+            generator = series.first.run["generator_reference"]
+            is_uniform = series.row.source == "model" and generator == "uniform"
+            return "cold" if is_uniform or series.row.source == "cold" else id(series)
+
+        pairs = [self.paired_with(other, metric) for metric in ("cog_with_start", "mmd")]
+        are_equal = all(len(first) and np.array_equal(first, second) for first, second in pairs)
+        return are_equal or method(self) == method(other)
 
 
 @dataclass
@@ -88,6 +126,8 @@ class Section:
     facts: Record
     series: list[Series]
     title: str = ""
+    chosen: dict[str, str] | None = None
+    """The labels of the rows that the user chose, with their new names. None is all."""
 
     @property
     def departures(self) -> list[str]:
@@ -95,16 +135,24 @@ class Section:
 
     def published(self, series: Series) -> dict[str, tuple[float, float]]:
         """The paper's figures for a series, if they are of the same problem."""
-        if series.row != Row("model"):
+        if series.row != Row("model") or series.first.trial:
             return {}
         return comparable_result(series.first.run, self.facts["split"], series.sampling)
 
     @property
     def split(self) -> str:
-        return "validation" if self.facts["split"] == "val" else "test"
+        return {"val": "validation", "cases": "own"}.get(self.facts["split"], "test")
+
+    @property
+    def pairs(self) -> str:
+        """Such as "50 test pairs"."""
+        return describe_pairs(self.facts["split"], self.facts["trial"], self.facts["pairs"])
 
     def models(self) -> list[Series]:
-        return [s for s in self.series if s.row == Row("model") and s.main]
+        """One row for each model, without polish if that is shown."""
+        found = [series for series in self.headline() if series.row.source == "model"]
+        plain = {series.name for series in found if not series.row.polished}
+        return [series for series in found if not (series.row.polished and series.name in plain)]
 
     def headline(self) -> list[Series]:
         return [series for series in self.series if series.main]
@@ -150,6 +198,15 @@ def _model_key(entry: Entry) -> str:
     return _key([settings, entry.run["data"]["train_digest"], entry.record["variant"]])
 
 
+def _record(place: Evaluation) -> Record:
+    record = place.record()
+    if "median_calls" not in record["metrics"]:  # it is from an earlier release
+        spent = np.array([record["metrics"].get("start_calls", 0.0)])
+        derived = history_metrics(replace(place.histories(), start_calls=spent))
+        record["metrics"] = derived | record["metrics"]
+    return record
+
+
 def _read(root: Path) -> tuple[list[Entry], list[str]]:
     entries, skipped = [], []
     for folder in find_runs(root):
@@ -158,7 +215,7 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
             finished = folder.selection_file.exists()
             winner = finished and storage.read_json(folder.selection_file)["winner"]
             found = [
-                Entry(folder, run, place, place.record(), recover(place.timing_file))
+                Entry(folder, run, place, _record(place), recover(place.timing_file))
                 for place in folder.evaluations()
             ]
         except DamagedFileError as error:
@@ -188,6 +245,8 @@ def collect(root: Path) -> tuple[list[Section], list[str]]:
         facts = {name: settings[name] for name in ("problem", "shape", "data", "backend")}
         facts["options"] = settings.get("problem_options", {})
         facts |= {name: settings["protocol"][name] for name in ("pairs", "max_iter")}
+        facts["trial"] = {k: v for k, v in entry.trial.items() if k in _TRIAL_FACTS}
+        facts["pairs"] = entry.trial.get("pairs", facts["pairs"])
         grouped[_key(facts | {"split": entry.record["split"]})].append(entry)
     sections = [Section(json.loads(key), _series(found)) for key, found in grouped.items()]
     for section in sections:
@@ -197,8 +256,21 @@ def collect(root: Path) -> tuple[list[Section], list[str]]:
         details = [
             facts[k] if k == "shape" else f"{k} {facts[k]}"
             for k in differing
-            if k not in ("split", "options")
+            if k not in ("split", "options", "trial", "pairs")
         ]
+        usual = {twin["pairs"] for twin in twins if not twin["trial"]}
+        if trial := section.facts["trial"]:
+            versions = {
+                t["trial"]["digest"]
+                for t in twins
+                if t["trial"].get("cases", 0) == trial.get("cases")
+            }
+            details += [
+                trial.get("cases", section.pairs),
+                *[trial.get("digest")] * (len(versions) > 1),
+            ]
+        elif len(usual) > 1:
+            details.append(f"pairs {facts['pairs']}")
         details += ["validation"] * (section.split == "validation")
         detail = ", ".join(dict.fromkeys([*section.departures, *details]))
         section.title = section.facts["problem"] + (f" ({detail})" if detail else "")
@@ -212,8 +284,10 @@ def _series(entries: list[Entry]) -> list[Series]:
         if entry.row.source == "model":
             # The run's own sampling took part in selection, so it is part of the model.
             key = [_model_key(entry), entry.run["settings"]["sampling"], entry.record["sampling"]]
+            key.append(entry.trial.get("samples"))
         else:
-            rows = entry.run["data"]["train_rows"] if entry.row.source == "nearest" else None
+            rounded = entry.run["settings"]["protocol"].get("shipped_rows", False)
+            rows = [entry.run["data"]["train_rows"], rounded] * (entry.row.source == "nearest")
             key = [rows, entry.run["settings"]["code"]["task"], entry.record["variant"]]
         place = _key([entry.row, key])
         if entry.row.source == "model" and entry.run["seed"] in groups[place].entries:
@@ -257,6 +331,8 @@ def _name(series: list[Series]) -> None:
             keys_by_name[name].append(key)
         version = keys_by_name[name].index(key)
         item.name = f"{name} [version {version + 1}]" if version else name
+        if samples := item.first.trial.get("samples"):
+            item.name += f", best of {samples}"
 
 
 def _tell_apart(series: list[Series]) -> None:

@@ -1,6 +1,7 @@
 """Writes the report: one self-contained page, with its tables and figures as files beside it."""
 
 import base64
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -8,8 +9,10 @@ import jinja2
 
 from engiopt_flow import __version__
 from engiopt_flow.report import formats
+from engiopt_flow.report.cases import cases_csv
+from engiopt_flow.report.choice import choose_rows
 from engiopt_flow.report.collect import Section, collect, describe_settings
-from engiopt_flow.report.figures import PICTURES
+from engiopt_flow.report.figures import pictures, render
 from engiopt_flow.report.tables import make_tables
 from engiopt_flow.results.folder import recover
 from engiopt_flow.system import progress, storage
@@ -51,34 +54,45 @@ def _previous_files(out: Path) -> set[str]:
     return set(record["files"]) if record else set()
 
 
-def write_report(root: Path, out: Path) -> Path:
-    """Report on every run below `root`, and return the page's path."""
+def write_report(root: Path, out: Path, rows: Sequence[str] = ()) -> Path:
+    """Report on every run below `root`, or on the chosen `rows`, and return the page's path."""
     sections, skipped = collect(root)
     for reason in skipped:
         progress.log.warning("Left out: %s", reason)
+    files = {"cases.csv": cases_csv(sections).encode()}
+    sections = choose_rows(sections, rows) if rows else sections
     storage.make_folder(out, "--out")
     tables = make_tables(sections)
-    files = {
+    files |= {
         f"tables/{table.name}.{ending}": write(table).encode()
         for table in tables
-        if table.rows
         for ending, write in _FORMATS.items()
     }
-    parts = []
-    with progress.stage("Drawing", len(sections) * len(PICTURES)) as advance:
-        for number, section in enumerate(sections, 1):
-            pictures = []
-            for name, (draw, caption) in PICTURES.items():
-                if image := draw(section):
-                    files[f"figures/{number}-{name}.png"] = image
-                    pictures.append({"caption": caption, "data": base64.b64encode(image).decode()})
+    parts, wanted = [], [pictures(section) for section in sections]
+    with progress.stage("Drawing", sum(map(len, wanted))) as advance:
+        for number, (section, own) in enumerate(zip(sections, wanted, strict=True), 1):
+            shown = []
+            for name, (draw, caption) in own.items():
+                if figure := draw(section):
+                    stem, caption = (
+                        f"figures/{number}-{name}",
+                        f"{caption} {section.title}, on {section.pairs} for each seed.",
+                    )
+                    files |= {f"{stem}.{kind}": render(figure, kind) for kind in ("png", "pdf")}
+                    files[f"{stem}.tex"] = formats.latex_figure(stem, caption).encode()
+                    image = base64.b64encode(files[f"{stem}.png"]).decode()
+                    shown.append({"caption": caption, "data": image})
                 advance(1)
-            parts.append({"section": section, "pictures": pictures, "runs": _provenance(section)})
+            parts.append({"section": section, "pictures": shown, "runs": _provenance(section)})
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("engiopt_flow.report"), autoescape=True, trim_blocks=True
     )
     page = environment.get_template("report.html").render(
-        parts=parts, tables=tables, skipped=skipped, formats=formats, version=__version__
+        parts=parts,
+        tables=[table.for_reading() for table in tables],
+        skipped=skipped,
+        formats=formats,
+        version=__version__,
     )
     files["report.html"] = page.encode()
 

@@ -7,15 +7,20 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
+from engiopt_flow.results.rows import ENDLESS
 from engiopt_flow.system.arrays import Array
 
 RESAMPLES = 5000
 MIN_SEEDS = 3
 
 
+def is_median(metric: str) -> bool:
+    """Over seeds the paper takes COG's median. A cost that may be endless needs that too."""
+    return metric.startswith("cog") or metric in ENDLESS
+
+
 def _statistic(metric: str) -> Callable[..., Any]:
-    """The paper summarizes COG by the median over seeds, and all else by the mean."""
-    return np.median if metric.startswith("cog") else np.mean
+    return np.median if is_median(metric) else np.mean
 
 
 def centre(values: Array, metric: str) -> float:
@@ -33,6 +38,8 @@ def interval(values: Array, metric: str) -> tuple[float, float]:
     """The 95% percentile bootstrap interval of the centre, or NaN with too few seeds."""
     if len(values) < MIN_SEEDS or not np.isfinite(values).all():
         return np.nan, np.nan
+    if np.ptp(values) == 0:
+        return float(values[0]), float(values[0])
     low, high = stats.bootstrap(
         [values], _statistic(metric), n_resamples=RESAMPLES, method="percentile", rng=0
     ).confidence_interval
@@ -51,6 +58,8 @@ class Difference:
 
 
 def paired_difference(first: Array, second: Array, metric: str) -> Difference:
+    if not len(first):
+        return Difference(np.nan, np.nan, np.nan, None)
     with np.errstate(invalid="ignore"):
         differences = first - second
     low, high = interval(differences, metric)
@@ -61,4 +70,6 @@ def paired_difference(first: Array, second: Array, metric: str) -> Difference:
         error = deviation(differences) / np.sqrt(len(differences))
         bar = stats.t.ppf(0.975, len(differences) - 1) * error
         clear = bool((low > 0 or high < 0) and abs(differences.mean()) > bar)
+    elif metric in ENDLESS and len(first) >= MIN_SEEDS:  # one always gets there, the other never
+        clear = bool(np.isinf(differences).all() and len(set(differences)) == 1) or None
     return Difference(centre(differences, metric), low, high, clear)

@@ -7,25 +7,20 @@ from itertools import combinations
 import numpy as np
 
 from engiopt_flow.report import statistics
+from engiopt_flow.report.choice import published_label
 from engiopt_flow.report.collect import Section, Series, describe_settings
+from engiopt_flow.report.columns import COLUMNS, explain
+from engiopt_flow.report.sweeps import sweeps
 from engiopt_flow.results.published import may_have_leaked
 from engiopt_flow.results.rows import OVERWEIGHT_SHARE, Row
 
-HEADINGS = {
-    "cog": "COG",
-    "cog_with_start": "COG from step 0",
-    "fog": "FOG",
-    "calls_to_target": "calls to target",
-    "reached_target": "share at target",
-    "mmd": "MMD",
-    "dpp": "DPP",
-    "violation": "volume error",
-    "seconds": "seconds",
-    "samples_per_second": "samples/s",
-}
-_PRIMARY = ("cog", "cog_with_start", "fog", "calls_to_target", "reached_target")
+_COSTS = ("median_calls", "reached_target", "seconds_to_target", "break_even", "score")
+_PRIMARY = ("cog", "cog_with_start", "fog", "calls_to_target", "median_calls", "reached_target")
+_EARLY = ("iog", "gap_after_2_calls", "gap_after_5_calls", "gap_after_10_calls")
 _SECONDARY = ("mmd", "dpp", "violation")
+_VARIETY = ("vendi", "diversity", "cond_sens", "train_distance_ratio")
 _TIMING = ("seconds", "samples_per_second")
+_ONLY_IN_CSV = "calls_to_target"  # a miss would read as a number of calls
 
 
 @dataclass(frozen=True)
@@ -36,6 +31,8 @@ class Figure:
     deviation: float = np.nan
     low: float = np.nan
     high: float = np.nan
+    metric: str = ""
+    best: bool = False
 
 
 Cell = str | int | Figure | None
@@ -47,20 +44,47 @@ class Table:
     caption: str
     header: Sequence[str]
     rows: list[list[Cell]]
-    splits: Mapping[str, str]
-    """The pairs that each section was scored on, by the title in a row's first cell."""
+    sections: Mapping[str, Section]
+    """By the title in a row's first cell."""
 
     def with_split(self) -> "Table":
         """The same with a last column that names each row's split."""
-        rows = [[*row, self.splits[str(row[0])]] for row in self.rows]
+        rows = [[*row, self.sections[str(row[0])].split] for row in self.rows]
         return replace(self, header=[*self.header, "split"], rows=rows)
 
+    def for_reading(self) -> "Table":
+        """Without the columns that are empty, or only for programs."""
+        kept = [
+            place
+            for place, heading in enumerate(self.header)
+            if heading != COLUMNS[_ONLY_IN_CSV].heading
+            and any(row[place] not in (None, "") for row in self.rows)
+        ]
+        header, *rows = ([row[place] for place in kept] for row in (self.header, *self.rows))
+        return replace(self, header=list(map(str, header)), rows=rows)
 
-def _summary(series: Series, metric: str) -> Figure | None:
+
+def _best(rivals: list[Series], metric: str) -> list[Series]:
+    """The row that is clearly better than every other, with any that is the same method."""
+    better = COLUMNS[metric].better
+    rivals = [s for s in rivals if s.row.source != "reference" and len(s.values(metric))]
+    if not better or not rivals:
+        return []
+    top = max(rivals, key=lambda series: better * statistics.centre(series.values(metric), metric))
+    same = [series for series in rivals if series.is_same_as(top)]
+    for other in (series for series in rivals if series not in same):
+        found = statistics.paired_difference(*top.paired_with(other, metric), metric)
+        if not (found.clear and better * found.centre > 0):
+            return []
+    return same if len(same) < len(rivals) else []
+
+
+def _summary(series: Series, metric: str, best: bool = False) -> Figure | None:
     values = series.values(metric)
-    if not len(values):
+    if np.isnan(values).all():
         return None
-    return Figure(statistics.centre(values, metric), statistics.deviation(values))
+    centre = statistics.centre(values, metric)
+    return Figure(centre, statistics.deviation(values), metric=metric, best=best)
 
 
 def _remarks(series: Series, timing: bool) -> str:
@@ -74,6 +98,8 @@ def _remarks(series: Series, timing: bool) -> str:
     remarks += [f"{heavy:.0%} of starts overweight"] * bool(heavy >= OVERWEIGHT_SHARE)
     if series.row.source == "model" and may_have_leaked(series.first.run):
         remarks.append("not a fair score: most pairs may be from its own training set")
+    if seen := series.first.trial.get("trained_on"):
+        remarks.append(f"trained on {len(seen)} of these cases")
     own = series.first.run["settings"]["sampling"]
     if series.row.source == "model" and series.sampling != own:
         remarks.append(f"weights selected with {describe_settings(own)}")
@@ -82,99 +108,145 @@ def _remarks(series: Series, timing: bool) -> str:
 
 def _rows(section: Section, ablation: bool, metrics: Sequence[str]) -> Iterator[list[Cell]]:
     timing = metrics == _TIMING
+    shown = section.ablation() if ablation else section.headline()
+    shown = [series for series in shown if len(series.values(metrics[0]))]
+    best = {metric: _best(shown, metric) for metric in metrics}
+    rows: list[list[Cell]] = []
     published: dict[str, list[Cell]] = {}
-    for series in section.ablation() if ablation else section.headline():
-        if not len(series.values(metrics[0])):
-            continue
-        generator = series.first.run["settings"]["generator"]
+    for series in shown:
         solver = f", {describe_settings(series.sampling)}" if ablation else ""
-        remarks = _remarks(series, timing)
-        seeds = len(series.values(metrics[0]))
-        figures = [_summary(series, metric) for metric in metrics]
-        yield [section.title, series.label + solver, seeds, *figures, remarks]
-        if paper := section.published(series):
-            label = f"{generator}{solver} (published)"
+        figures = [_summary(series, metric, series in best[metric]) for metric in metrics]
+        seeds, remarks = len(series.values(metrics[0])), _remarks(series, timing)
+        rows.append([section.title, series.label + solver, seeds, *figures, remarks])
+        paper, label = section.published(series), published_label(series, solver)
+        is_wanted = section.chosen is None or published_label(series) in section.chosen
+        if is_wanted and paper.keys() & metrics:
             figures = [Figure(*paper[metric]) if metric in paper else None for metric in metrics]
             remarks = "from the paper" + ": RTX 4090, batch 50" * timing
+            label = (section.chosen or {}).get(label, label)
             published[label] = [section.title, label, 10, *figures, remarks]
-    yield from published.values()
+    order = {name: place for place, name in enumerate((section.chosen or {}).values())}
+    rows += published.values()
+    yield from rows if ablation else sorted(rows, key=lambda row: order.get(str(row[1]), 0))
 
 
-def _intervals(section: Section) -> Iterator[list[Cell]]:
+def _intervals(section: Section, metrics: Sequence[str]) -> Iterator[list[Cell]]:
     for series in section.headline():
         figures = []
-        for metric in _PRIMARY[:4]:
+        for metric in metrics:
             values = series.values(metric)
             low, high = statistics.interval(values, metric)
-            figures.append(Figure(statistics.centre(values, metric), low=low, high=high))
+            centre = statistics.centre(values, metric)
+            figures.append(Figure(centre, low=low, high=high, metric=metric))
         yield [section.title, series.label, len(series.entries), *figures]
 
 
-def _differences(section: Section) -> Iterator[list[Cell]]:
-    rivals = section.models() + [s for s in section.headline() if s.row == Row("nearest")]
+def _are_compared(section: Section, a: Series, b: Series) -> bool:
+    """Like with like, a start with its polished self, and all with the cold start."""
+    twins = (a.row.source, a.name) == (b.row.source, b.name)
+    alike = a.row.polished == b.row.polished or twins or Row("cold") in (a.row, b.row)
+    return (alike or section.chosen is not None) and not a.is_same_as(b)
+
+
+def _differences(section: Section, metrics: Sequence[str]) -> Iterator[list[Cell]]:
+    rivals = [series for series in section.headline() if series.row.source != "reference"]
     for a, b in combinations(rivals, 2):
-        seeds = [
-            seed
-            for seed in sorted(a.entries.keys() & b.entries.keys())
-            if a.entries[seed].record["pairs_digest"] == b.entries[seed].record["pairs_digest"]
-        ]
-        for metric in ("cog", "fog", "calls_to_target") if seeds else ():
-            first, second = (
-                np.array([s.entries[seed].record["metrics"][metric] for seed in seeds])
-                for s in (a, b)
-            )
+        for metric in metrics if _are_compared(section, a, b) else ():
+            first, second = a.paired_with(b, metric)
+            if not len(first):
+                continue
             found = statistics.paired_difference(first, second, metric)
             verdict = f"{'first' if found.centre < 0 else 'second'} is better"
             if found.clear is None:
-                few = len(seeds) < statistics.MIN_SEEDS
+                few = len(first) < statistics.MIN_SEEDS
                 verdict = "too few seeds to tell" if few else "cannot tell: cases failed"
             elif not found.clear:
                 verdict = "within noise"
-            figure = Figure(found.centre, low=found.low, high=found.high)
-            yield [section.title, a.label, b.label, HEADINGS[metric], len(seeds), figure, verdict]
+            figure, heading = (
+                Figure(found.centre, low=found.low, high=found.high),
+                COLUMNS[metric][0],
+            )
+            yield [section.title, a.label, b.label, heading, len(first), figure, verdict]
+
+
+def _ranking(section: Section, metrics: Sequence[str]) -> Iterator[list[Cell]]:
+    for sweep in sweeps(section):
+        for name, points in sweep.curves.items():
+            ranked = sorted(points, key=lambda p: statistics.centre(p[1].values("cog"), "cog"))
+            best = {metric: _best([series for _, series in points], metric) for metric in metrics}
+            for rank, (value, series) in enumerate(ranked, 1):
+                figures = [_summary(series, metric, series in best[metric]) for metric in metrics]
+                setting = f"{sweep.option}={value}"
+                yield [section.title, name, setting, rank, len(series.entries), *figures]
+
+
+def _caption(subject: str, metrics: Sequence[str], rows: list[list[Cell]]) -> str:
+    figures = [cell for row in rows for cell in row if isinstance(cell, Figure)]
+    shown = [m for m in metrics if m != _ONLY_IN_CSV and any(f.metric == m for f in figures)]
+    medians = [COLUMNS[metric].heading for metric in shown if statistics.is_median(metric)]
+    centre = "medians" if medians else "means"
+    if 0 < len(medians) < len(shown):
+        centre = f"means, or for {', '.join(medians)} medians,"
+    text = f"{subject} {explain(shown)} Figures are {centre} over seeds"
+    text += ", with the standard deviation." if any(f.deviation >= 0 for f in figures) else "."
+    if any("+ polish" in str(row[1]) for row in rows):
+        text += " Polish meets the volume and undoes the optimizer's filter, at no solver call."
+    if any(figure.best for figure in figures):
+        text += " Bold marks a value that beats each rival's by more than the noise of the seeds."
+    return text
 
 
 def make_tables(sections: list[Section]) -> list[Table]:
-    """The paper's Tables 1 to 6, then intervals and paired differences."""
-    over_seeds = "COG is the median over seeds and all else the mean, with the standard deviation."
+    """What a start saves, the paper's Tables 1 to 6, and the rest. None is empty."""
+    by_title, tables = {section.title: section for section in sections}, []
+    scores = " or ".join({s.series[0].first.run.get("maximizes") or "" for s in sections} - {""})
+
+    def add(
+        name: str,
+        subject: str,
+        metrics: Sequence[str],
+        found: Iterator[Iterator[list[Cell]]],
+        before: Sequence[str] = ("start", "seeds"),
+        after: Sequence[str] = ("remarks",),
+    ) -> None:
+        rows = [row for rows in found for row in rows]
+        headings = [scores if m == "score" and scores else COLUMNS[m].heading for m in metrics]
+        caption = _caption(subject, metrics, rows).replace("Score:", f"{scores}:")
+        caption = caption.replace("and score.", f"and {scores}.")
+        tables.append(Table(name, caption, ["problem", *before, *headings, *after], rows, by_title))
+
+    def summarize(name: str, subject: str, metrics: Sequence[str], ablation: bool = False) -> None:
+        add(name, subject, metrics, (_rows(section, ablation, metrics) for section in sections))
+
+    summarize("savings", "What each start saves the optimizer.", _COSTS if scores else _COSTS[:-1])
     kinds = (
-        (
-            "optimization",
-            _PRIMARY,
-            f"Optimization. Lower is better, but for the share. {over_seeds}",
-        ),
-        ("distribution", _SECONDARY, "The starts themselves. Higher is better only for DPP."),
+        ("optimization", _PRIMARY, "The optimizer's progress from each start."),
+        ("distribution", _SECONDARY, "The starts themselves, before any optimization."),
         ("throughput", _TIMING, "The sampling call alone."),
     )
-    tables: list[Table] = []
-    splits = {section.title: section.split for section in sections}
     for ablation in (False, True):
-        for name, metrics, caption in kinds:
-            tables.append(
-                Table(
-                    f"table{len(tables) + 1}-{'solver-' * ablation}{name}",
-                    f"Table {len(tables) + 1}. {'By sampling setting. ' * ablation}{caption}",
-                    ["problem", "start", "seeds", *(HEADINGS[m] for m in metrics), "remarks"],
-                    [row for section in sections for row in _rows(section, ablation, metrics)],
-                    splits,
-                )
-            )
-    return [
-        *tables,
-        Table(
-            "intervals",
-            "95% bootstrap intervals over seeds. With fewer than ten seeds they are too narrow.",
-            ["problem", "start", "seeds", *(HEADINGS[metric] for metric in _PRIMARY[:4])],
-            [row for section in sections for row in _intervals(section)],
-            splits,
-        ),
+        for number, (name, metrics, subject) in enumerate(kinds, 1 + 3 * ablation):
+            subject = f"Table {number}. {subject}{' By sampling setting.' * ablation}"
+            summarize(f"table{number}-{'solver-' * ablation}{name}", subject, metrics, ablation)
+    summarize("first-calls", "The first solver calls from each start.", _EARLY)
+    summarize("variety", "How the starts vary.", _VARIETY)
+    ranked = ("cog", "median_calls", "reached_target")
+    found = (_ranking(section, ranked) for section in sections)
+    subject = "Each swept setting, ranked by COG."
+    add("ranking", subject, ranked, found, ("start", "setting", "rank", "seeds"), ())
+    subject = "95% bootstrap intervals over three seeds or more. Below ten they are too narrow."
+    found = (_intervals(section, _PRIMARY[:5]) for section in sections)
+    add("intervals", subject, _PRIMARY[:5], found, after=())
+    compared = ["cog", "fog", "calls_to_target"]
+    tables.append(
         Table(
             "differences",
-            "Paired differences, first minus second, with 95% bootstrap intervals. One counts only "
-            "if a paired t-test agrees at 5%. There is no correction for the number of "
-            "comparisons.",
+            "Differences between two starts on the same pairs, first minus second, with 95% "
+            "bootstrap intervals over seeds. One counts only if a paired t-test agrees at 5%. "
+            f"There is no correction for the number of comparisons. {explain(compared)}",
             ["problem", "first", "second", "metric", "seeds", "difference", "verdict"],
-            [row for section in sections for row in _differences(section)],
-            splits,
-        ),
-    ]
+            [row for section in sections for row in _differences(section, compared)],
+            by_title,
+        )
+    )
+    return [table for table in tables if table.rows]

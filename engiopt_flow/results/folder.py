@@ -1,8 +1,9 @@
 """One run on disk. Reading it needs neither torch nor any plugin."""
 
+import json
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, fields
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -52,22 +53,22 @@ class Evaluation:
 
     def record(self) -> Record:
         record = storage.read_json(self.record_file)
-        return {**record, "metrics": {k: float(v) for k, v in record["metrics"].items()}}
+        for group in ("metrics", "costs"):
+            record[group] = {name: float(value) for name, value in record.get(group, {}).items()}
+        return record
 
     def cases(self) -> Cases:
-        return Cases(**storage.read_arrays(self.cases_file, *(f.name for f in fields(Cases))))
+        return Cases(**storage.read_arrays(self.cases_file))
 
     def histories(self) -> Cases:
         """The cases without their images, which is far less to read."""
-        names = [field.name for field in fields(Cases) if field.name not in _IMAGES]
-        return Cases(
-            **storage.read_arrays(self.cases_file, *names), **dict.fromkeys(_IMAGES, np.empty(0))
-        )
+        arrays = storage.read_arrays(self.cases_file, but=(*_IMAGES, "marks"))
+        return Cases(**arrays, **dict.fromkeys(_IMAGES, np.empty(0)))
 
     def is_whole(self) -> bool:
         try:
             return recover(self.record_file) is not None and self.cases() is not None
-        except (FileNotFoundError, DamagedFileError):
+        except (FileNotFoundError, DamagedFileError, TypeError):
             progress.log.warning("%s was damaged. Making it again.", self.cases_file)
             return False
 
@@ -103,6 +104,13 @@ class RunFolder:
     @property
     def selection_file(self) -> Path:
         return self.path / "selection.json"
+
+    def history(self) -> list[Record]:
+        """Each epoch so far. It is only shown, so a damaged one counts as none."""
+        try:
+            return [json.loads(line) for line in self.history_file.read_bytes().splitlines()]
+        except (FileNotFoundError, ValueError):
+            return []
 
     def checkpoint_file(self, epoch: int) -> Path:
         return self.path / "checkpoints" / f"epoch-{epoch:04d}.safetensors"

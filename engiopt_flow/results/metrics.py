@@ -1,6 +1,7 @@
-"""The paper's metrics (section 3.3), and the solver calls needed to reach the reference."""
+"""The paper's metrics (section 3.3), EngiOpt's further ones, and what reaching the target costs."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -21,6 +22,16 @@ def squared_distances(a: Array, b: Array) -> Array:
     return cdist(a.reshape(len(a), -1), b.reshape(len(b), -1), "sqeuclidean")
 
 
+def nearest_distances(designs: Array, known: Array) -> Array:
+    """The root mean square distance from each design to the nearest known one."""
+    return np.sqrt(squared_distances(designs, known).min(axis=1) / designs[0].size)
+
+
+def mean_distance(first: Array, second: Array) -> float:
+    """The root mean square distance between matching designs, averaged over them."""
+    return float(np.sqrt(((first - second).reshape(len(first), -1) ** 2).mean(axis=1)).mean())
+
+
 def _kernel(a: Array, b: Array, bandwidth: float) -> Array:
     return np.exp(-squared_distances(a, b) / (2 * bandwidth**2))
 
@@ -35,6 +46,13 @@ def log_dpp(generated: Array, bandwidth: float) -> float:
     """The logarithm of the batch's diversity, det(K + 1e-6 I)."""
     kernel = _kernel(generated, generated, bandwidth) + 1e-6 * np.eye(len(generated))
     return float(np.linalg.slogdet(kernel)[1])
+
+
+def vendi(generated: Array, bandwidth: float) -> float:
+    """The effective number of distinct designs (Friedman and Dieng, 2023)."""
+    shares = np.linalg.eigvalsh(_kernel(generated, generated, bandwidth) / len(generated))
+    shares = shares[shares > 1e-12]
+    return float(np.exp(-(shares * np.log(shares)).sum()).round(9))
 
 
 @dataclass(frozen=True)
@@ -52,6 +70,13 @@ class Cases:
     """NaN where the task has no volume condition."""
     failures: Array
     """Why each refinement failed, or an empty string."""
+    start_calls: Array = field(default_factory=lambda: np.zeros(1))
+    """The solver calls that making each start took."""
+    marks: Array = field(default_factory=lambda: np.zeros(0, bool))
+    """(masks, pairs, *shape): the masks among the conditions, for pictures."""
+
+    def marks_of(self, case: int, names: Sequence[str]) -> dict[str, Array]:
+        return {name: masks[case] for name, masks in zip(names, self.marks, strict=True)}
 
     @property
     def failed(self) -> Array:
@@ -65,10 +90,15 @@ class Cases:
         """Equation 3's sum. A failed case is infinitely bad: its short history is no merit."""
         return np.where(self.failed, np.inf, np.nansum(self.gaps[:, first_step:], axis=1))
 
+    def gaps_until(self, steps: int) -> Array:
+        """(pairs, steps). A run that has stopped keeps its last gap."""
+        last = np.maximum(np.isfinite(self.objectives).sum(axis=1) - 1, 0)
+        held = np.take_along_axis(self.gaps, np.minimum(np.arange(steps), last[:, None]), axis=1)
+        return np.where(self.failed[:, None], np.inf, held)
+
     def final_gaps(self) -> Array:
         """Equation 4's gap, at the last recorded step."""
-        last = np.maximum(np.isfinite(self.objectives).sum(axis=1) - 1, 0)
-        return np.where(self.failed, np.inf, self.gaps[np.arange(len(last)), last])
+        return self.gaps_until(self.objectives.shape[1])[:, -1]
 
     def calls_to_target(self) -> Array:
         """The first step t >= 1 that reaches the target, or NaN."""
@@ -79,34 +109,62 @@ class Cases:
         return np.where(reached.any(axis=1), reached.argmax(axis=1), np.nan)
 
 
-def summarize(
-    cases: Cases,
-    bandwidth: float,
-    budget: int,
-    start_volumes: Array | None = None,
-    start_calls: Array | float = 0.0,
-) -> dict[str, float]:
-    """Every metric of one set of starts. Their volumes are their means, unless given.
-
-    `start_calls` are the solver calls that making each start cost.
-    """
-    calls = cases.calls_to_target()
-    if start_volumes is None:
-        start_volumes = cases.starts.reshape(len(calls), -1).mean(axis=1)
-    excess = start_volumes - cases.target_volumes
-    diversity = log_dpp(cases.starts, bandwidth)
+def history_metrics(cases: Cases) -> dict[str, float]:
+    """Those that need no design, so that a report can add them to an earlier release's rows."""
+    early, calls = cases.gaps_until(10).mean(axis=0), cases.calls_to_target()
     values = {
         "cog": np.median(cases.cumulative_gaps()),
         "cog_with_start": np.median(cases.cumulative_gaps(first_step=0)),
         "fog": cases.final_gaps().mean(),
-        "mmd": mmd(cases.starts, cases.references, bandwidth),
-        "dpp": np.exp(diversity),
-        "violation": np.abs(excess).mean().round(10),
-        "calls_to_target": (np.nan_to_num(calls, nan=budget) + start_calls).mean(),
-        "log_dpp": diversity,
+        "iog": early[0],
+        **{f"gap_after_{count}_calls": early[count - 1] for count in (1, 2, 5, 10)},
+        "objective": (cases.final_gaps() + cases.reference_objectives).mean(),
+        "median_calls": np.median(np.nan_to_num(calls, nan=np.inf) + cases.start_calls),
         "reached_target": np.isfinite(calls).mean(),
-        "start_calls": np.mean(start_calls),
-        "overweight": (excess > VOLUME_SLACK).mean(),
+        "start_calls": cases.start_calls.mean(),
         "failed": cases.failed.sum(),
     }
     return {name: float(value) for name, value in values.items()}
+
+
+def summarize(
+    cases: Cases, bandwidth: float, budget: int, start_volumes: Array | None = None
+) -> dict[str, float]:
+    """Every metric of one set of starts. Their volumes are their means, unless given."""
+    calls = cases.calls_to_target()
+    if start_volumes is None:
+        start_volumes = cases.starts.reshape(len(calls), -1).mean(axis=1)
+    excess = start_volumes - cases.target_volumes
+    spread = log_dpp(cases.starts, bandwidth)
+    values = {
+        "mmd": mmd(cases.starts, cases.references, bandwidth),
+        "dpp": np.exp(spread),
+        "log_dpp": spread,
+        "vendi": vendi(cases.starts, bandwidth),
+        "violation": np.abs(excess).mean().round(10),
+        "calls_to_target": (np.nan_to_num(calls, nan=budget) + cases.start_calls).mean(),
+        "overweight": (excess > VOLUME_SLACK).mean(),
+    }
+    return history_metrics(cases) | {name: float(value) for name, value in values.items()}
+
+
+def costs(cases: Cases, start_seconds: float, call_seconds: float) -> dict[str, float]:
+    """Seconds for one pair on one core. Reaching step t takes t + 1 solves."""
+    steps = np.median(np.nan_to_num(cases.calls_to_target(), nan=np.inf))
+    return {
+        "start_seconds": start_seconds,
+        "call_seconds": call_seconds,
+        "seconds_to_target": float(start_seconds + (steps + 1) * call_seconds),
+    }
+
+
+def break_even(setup: float, own: dict[str, float], cold: dict[str, float]) -> dict[str, float]:
+    """The designs after which the seconds saved have paid for `setup`.
+
+    It is infinite if none are saved, and absent if the cold start has no time to compare with.
+    """
+    found = {"setup_seconds": setup}
+    if np.isfinite(cold["seconds_to_target"]):
+        saved = cold["seconds_to_target"] - own["seconds_to_target"]
+        found["break_even"] = setup / saved if saved > 0 else np.inf
+    return found

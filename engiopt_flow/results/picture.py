@@ -3,6 +3,7 @@
 import io
 from collections.abc import Mapping, Sequence
 from itertools import cycle
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -10,16 +11,30 @@ from engiopt_flow.results.metrics import Cases
 from engiopt_flow.results.voxels import VIEW, draw_voxels
 from engiopt_flow.system.arrays import Array, distinct_rows
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MARKERS = ("s", 50), (">", 36), ("^", 28), ("D", 10), ("o", 6)
 """Each is smaller than those under it."""
 
 
-def draw_designs(
+def draw_designs(*parts: Any) -> bytes:
+    """`design_figure` as a PNG."""
+    design_figure(*parts).savefig(buffer := io.BytesIO(), format="png", dpi=100)
+    return buffer.getvalue()
+
+
+def design_figure(
     rows: Sequence[tuple[str, Sequence[Array]]],
     titles: Sequence[str],
     marks: Sequence[Mapping[str, Array]] = (),
-) -> bytes:
-    """A PNG with a labelled row for each set of designs, and each column's named masks on them."""
+    views: Sequence[Mapping[str, Array]] = (),
+    zoom: float = 1.0,
+) -> "Figure":
+    """A labelled row for each set of designs, with each column's named masks on them.
+
+    Each of a column's `views` is a field on its last design, and gets a row below.
+    """
     from matplotlib.figure import Figure
 
     def flat(design: Array) -> Array:
@@ -33,10 +48,11 @@ def draw_designs(
     height, width = flat(rows[0][1][0]).shape
     is_3d = first.ndim == 4
     cell = 2.0 if is_3d else min(max(2.0 * height / width, 0.8), 2.0)
-    size = (2.0 * len(titles) + 1.3, cell * len(rows) + 0.7)
+    count = len(rows) + len(views[0] if views else ())
+    size = (2.0 * zoom * len(titles) + 1.3, cell * zoom * count + 0.7)
     figure = Figure(figsize=size, layout="constrained")
-    grid = figure.subplots(len(rows), len(titles), squeeze=False)
-    for axes, (label, designs) in zip(grid, rows, strict=True):
+    grid = figure.subplots(count, len(titles), squeeze=False)
+    for axes, (label, designs) in zip(grid, rows, strict=False):
         axes[0].set_ylabel(label, rotation=0, ha="right", va="center", size=9, parse_math=False)
         for axis, design in zip(axes, designs, strict=True):
             if is_3d:
@@ -51,14 +67,26 @@ def draw_designs(
                 axis.scatter(
                     *places.T[:2], s=area, marker=marker, label=name, clip_on=False, zorder=3
                 )
+    for column, fields in enumerate(views):
+        for axis, (name, values) in zip(grid[len(rows) :, column], fields.items(), strict=True):
+            axis.imshow(flat(values), "magma", vmin=0)
+            axis.contour(flat(rows[-1][1][column]), [0.5], colors="w", linewidths=0.3, alpha=0.5)
+            axis.set(xticks=[], yticks=[])
+            axis.set_ylabel(
+                name * (not column), rotation=0, ha="right", va="center", size=9, parse_math=False
+            )
     if any(marks):
         handles = grid[0, 0].get_legend_handles_labels()
-        figure.legend(*handles, loc="outside lower center", ncols=5, frameon=False, fontsize=8)
+        figure.legend(
+            *handles,
+            loc="outside lower center",
+            ncols=min(int(size[0] / 2), 5),
+            frameon=False,
+            fontsize=8,
+        )
     for axis, title in zip(grid[0], titles, strict=True):
         axis.set_title(title, size=8, parse_math=False)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png", dpi=100)
-    return buffer.getvalue()
+    return figure
 
 
 def distinct_cases(cases: Cases, count: int = 5) -> Array:

@@ -22,9 +22,11 @@ _GRIDS = {"beams2d": [50, 100], "heatconduction2d": [101, 101], "beams3d": [16, 
 
 def departures(run: Mapping[str, Any]) -> list[str]:
     """What makes a run's problem another one than EngiBench's of that name."""
-    shape = run["settings"]["shape"]
-    found = [shape_text(shape)] * (_GRIDS.get(run["settings"]["problem"], shape) != shape)
-    found += [f"{k}={v}" for k, v in run["settings"].get("problem_options", {}).items()]
+    shape, usual = run["settings"]["shape"], run.get("usual_problem", {"options": {}})
+    grid = _GRIDS.get(run["settings"]["problem"], usual.get("shape", shape))
+    found = [shape_text(shape)] * (grid != shape)
+    options = run["settings"].get("problem_options", {}).items()
+    found += [f"{k}={v}" for k, v in options if usual["options"].get(k) != v]
     is_own = run.get("problem_reference", run["settings"]["problem"]) != run["settings"]["problem"]
     found += ["own code"] * (is_own and run["settings"]["problem"] in _GRIDS)
     return found + ["own data"] * (run["data"]["source"] not in ("local", "hub"))

@@ -3,10 +3,11 @@
 import csv
 import io
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Iterable, Mapping
+from typing import Any, NamedTuple
 
 _BASELINES = {"cold": "cold start", "nearest": "nearest neighbour", "reference": "reference"}
+ENDLESS = ("median_calls", "seconds_to_target", "break_even")
 OVERWEIGHT_SHARE = 0.25
 """A row is flagged when this share of its starts has excess material, which flatters COG."""
 
@@ -32,6 +33,7 @@ ROWS = (
     Row("nearest", polished=True),
     Row("reference"),
 )
+YARDSTICKS = ROWS[2:]
 
 
 def number(value: float) -> str:
@@ -44,6 +46,21 @@ def number(value: float) -> str:
         return f"{value:.0f}" if abs(value) >= 999.5 else f"{value:.3g}"
     mantissa, exponent = f"{value:.2e}".split("e")
     return f"{mantissa}e{int(exponent)}"
+
+
+def figure(metric: str, value: float) -> str:
+    """The same, where an infinite cost means that the goal is never met."""
+    return "never" if math.isinf(value) and metric in ENDLESS else number(value)
+
+
+def describe_pairs(split: str, trial: Mapping[str, Any], usual: int) -> str:
+    """Such as "50 test pairs"."""
+    if "cases" in trial:
+        return f"the {trial['pairs']} cases of {trial['cases']}"
+    kind = "validation" if split == "val" else "test"
+    if trial.get("all"):
+        return f"all {trial['pairs']} {kind} rows"
+    return f"{trial.get('pairs', usual)} {kind} pairs"
 
 
 def csv_text(rows: Iterable[Iterable[object]]) -> str:

@@ -2,7 +2,7 @@
 
 import itertools
 import reprlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -41,6 +41,8 @@ class Grid(_Strict):
     """Further sampling settings to score."""
     retrain: bool = False
     """Train and select anew for each of those, as the paper did."""
+    evaluate: Annotated[list[dict[str, Any]], Field(max_length=MAX_SAMPLINGS)] = []
+    """Further `cases`, `pairs` or `samples` to score each run on."""
 
 
 class StudyFile(Grid):
@@ -54,11 +56,12 @@ class StudyFile(Grid):
 
 @dataclass(frozen=True)
 class RunRequest:
-    """One run, and the further sampling settings to score it under."""
+    """One run, and the further sampling settings and trials to score it under."""
 
     arguments: dict[str, Any]
     split: str
     sampling: list[dict[str, Any]]
+    trials: list[dict[str, Any]] = field(default_factory=list)
 
     @property
     def group(self) -> str:
@@ -114,6 +117,8 @@ def read_study(path: Path) -> StudyFile:
 
 def _located(name: str, folder: Path) -> Any:
     file, _, attribute = name.rpartition(":")
+    if name.lower().endswith(".toml") and (folder / name).exists():
+        return str(folder / name)
     return f"{folder / file}:{attribute}" if file.endswith(".py") else name
 
 
@@ -136,6 +141,10 @@ def expand(study: StudyFile, folder: Path) -> list[RunRequest]:
         shared["data"] = grid.data
         if grid.data and grid.data not in ("local", "hub") and (folder / grid.data).exists():
             shared["data"] = str(folder / grid.data)
+        trials = [
+            trial | {"cases": str(folder / str(trial["cases"]))} if "cases" in trial else trial
+            for trial in grid.evaluate
+        ]
         lists: list[Any] = [grid.problems, grid.generators, variants, *axes.values(), grid.seeds]
         for problem, generator, variant, *values, seed in itertools.product(*lists):
             arguments = {
@@ -144,7 +153,8 @@ def expand(study: StudyFile, folder: Path) -> list[RunRequest]:
             }
             arguments |= {"seed": seed, **shared}
             arguments |= dict(zip(axes, values, strict=True)) | variant
-            jobs.append(RunRequest(arguments, grid.split, [] if grid.retrain else grid.sampling))
+            further = [] if grid.retrain else grid.sampling
+            jobs.append(RunRequest(arguments, grid.split, further, trials))
             if len(jobs) > MAX_JOBS:
                 raise InputError(f"The study is past the limit of {MAX_JOBS:,} runs. Split it.")
     problems = list(dict.fromkeys(job.arguments["problem"] for job in jobs))

@@ -4,7 +4,6 @@ import json
 import logging
 import os
 import sys
-from functools import partial
 from typing import Any
 
 from engiopt_flow.study.file import RunRequest
@@ -25,23 +24,26 @@ def perform(job: RunRequest, out: str, workers: int | None, timing: bool) -> Non
     from engiopt_flow.harness.train import train
     from engiopt_flow.results.folder import recover
     from engiopt_flow.results.rows import Row
-    from engiopt_flow.study.plan import variants
+    from engiopt_flow.study.plan import trials, variants
 
     logging.basicConfig(level=logging.INFO, format="%(message)s")
     experiment = Experiment.plan(**job.arguments, workers=workers)
-    folder = experiment.folder(out)
-    with experiment.working_in(folder):
+    folder, (own, *further) = experiment.folder(out), trials(job)
+    with experiment.working_in(folder, job.split):
         ensure_selected(experiment, folder, train)
         for variant in variants(experiment, job):
-            evaluator = Evaluator(variant, folder, job.split)
+            evaluator = Evaluator(variant, folder, own)
             if variant is experiment and not timing:
                 evaluator.result()
+                for trial in further:
+                    Evaluator(variant, folder, trial).result()
             place = evaluator.ensure(Row("model"))
             if timing and recover(place.timing_file) is None:
-                conditions = variant.pairs(job.split).conditions
+                conditions = evaluator.bench.conditions
                 with repeatable(variant.protocol.threads, 0):
-                    sample = partial(evaluator.model.sample, conditions, 0)
-                    measured = time_sampling(sample, len(conditions))
+                    measured = time_sampling(
+                        evaluator.model.timed_call(conditions), len(conditions)
+                    )
                 measured["hardware"] = hardware_name(variant.device)
                 storage.write_json(place.timing_file, measured)
 

@@ -11,12 +11,12 @@ Display = Callable[[str, int, int], AbstractContextManager[Advance]]
 log = logging.getLogger("engiopt_flow")
 
 
-def silent(_label: str, _total: int, _done: int) -> AbstractContextManager[Advance]:
+def silent(*_stage: object) -> AbstractContextManager[Advance]:
     return nullcontext(lambda _steps: None)
 
 
 _display: ContextVar[Display] = ContextVar("display", default=silent)
-_detail: ContextVar[Callable[[str], None]] = ContextVar("detail", default=lambda _text: None)
+_detail: ContextVar[Callable[[str, bool], None]] = ContextVar("detail", default=lambda *_: None)
 
 
 def stage(label: str, total: int, done: int = 0) -> AbstractContextManager[Advance]:
@@ -24,13 +24,13 @@ def stage(label: str, total: int, done: int = 0) -> AbstractContextManager[Advan
     return _display.get()(label, total, done)
 
 
-def detail(text: str) -> None:
-    """Say how far one long step of the current bar has come."""
-    _detail.get()(text)
+def detail(text: str, of_stage: bool = False) -> None:
+    """Say how far one long step of the current bar has come, or how the whole stage fares."""
+    _detail.get()(text, of_stage)
 
 
 @contextmanager
-def details_to(listener: Callable[[str], None]) -> Iterator[None]:
+def details_to(listener: Callable[[str, bool], None]) -> Iterator[None]:
     token = _detail.set(listener)
     try:
         yield

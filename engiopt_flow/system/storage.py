@@ -146,12 +146,12 @@ def write_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
         np.savez(file, format=FORMAT, **arrays)
 
 
-def read_arrays(path: Path, *names: str) -> dict[str, Array]:
-    """The named arrays, or all of them."""
+def read_arrays(path: Path, *names: str, but: tuple[str, ...] = ()) -> dict[str, Array]:
+    """The named arrays, or else all of them `but` some."""
     try:
         with path.open("rb") as file, np.load(file) as archive:
             check_format(path, archive["format"])
-            return {name: archive[name] for name in names or archive.keys() - {"format"}}
+            return {name: archive[name] for name in names or archive.keys() - {"format", *but}}
     except (InputError, FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:  # zipfile and numpy raise many kinds on damaged bytes

@@ -7,8 +7,9 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from contextvars import ContextVar
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
@@ -52,12 +53,56 @@ def _libraries() -> Any:
     return threadpoolctl.ThreadpoolController()
 
 
-def _call(function: Callable[..., T], arguments: tuple[Any, ...], threads: int) -> T:
-    token = _threads.set(threads)
+@dataclass
+class Stopwatch:
+    seconds: float = 0.0
+
+
+_stopwatches: ContextVar[tuple[Stopwatch, ...]] = ContextVar("stopwatches", default=())
+
+
+@contextmanager
+def stopwatch() -> Iterator[Stopwatch]:
+    """Times a block as if it had one worker: calls that ran side by side are added up."""
+    watch, started = Stopwatch(), time.perf_counter()
+    token = _stopwatches.set((*_stopwatches.get(), watch))
     try:
-        return function(*arguments)
+        yield watch
+    finally:
+        _stopwatches.reset(token)
+        watch.seconds += time.perf_counter() - started
+
+
+def _call(function: Callable[..., T], arguments: tuple[Any, ...], threads: int) -> tuple[T, float]:
+    token, started = _threads.set(threads), time.perf_counter()
+    try:
+        return function(*arguments), time.perf_counter() - started
     finally:
         _threads.reset(token)
+
+
+def _pool_options() -> dict[str, Any]:
+    # A solver's buffers would pass for a leak under loky's default limit of 300 MB.
+    environment = dict.fromkeys(THREAD_VARIABLES, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"}
+    return {"initializer": follow_parent, "initargs": (os.getpid(),), "env": environment}
+
+
+@contextmanager
+def in_background(
+    function: Callable[..., object], calls: Sequence[tuple[Any, ...]]
+) -> Iterator[Callable[[], bool]]:
+    """Make each call in a process of its own until the block ends, and tell whether one still runs.
+
+    It is for filling a cache: results and failures are dropped.
+    """
+    import loky
+
+    pool = loky.ProcessPoolExecutor(len(calls), timeout=1, **_pool_options())
+    try:
+        futures = [pool.submit(function, *call) for call in calls]
+        yield lambda: not all(future.done() for future in futures)
+    finally:
+        pool.shutdown(kill_workers=True)
 
 
 def follow_parent(parent: int) -> None:
@@ -87,7 +132,7 @@ def compute(
 ) -> Iterator[tuple[int, T]]:
     """Each call's position and result, as it finishes. One worker computes in this process."""
     if workers == 1 or len(calls) < 2:
-        yield from ((index, _call(function, call, workers)) for index, call in enumerate(calls))
+        yield from ((index, _call(function, call, workers)[0]) for index, call in enumerate(calls))
         return
     import loky
 
@@ -95,21 +140,19 @@ def compute(
     global _pool_size
     busy = min(workers, len(calls))
     _pool_size = min(workers, max(_pool_size, busy))
-    pool = loky.get_reusable_executor(
-        _pool_size,
-        timeout=300,
-        initializer=follow_parent,
-        initargs=(os.getpid(),),
-        # A solver's buffers would pass for a leak under loky's default limit of 300 MB.
-        env=dict.fromkeys(THREAD_VARIABLES, "1") | {"LOKY_MAX_MEMORY_LEAK_SIZE": "4e9"},
-    )
+    pool = loky.get_reusable_executor(_pool_size, timeout=300, **_pool_options())
+    worked, started = 0.0, time.perf_counter()
     try:
         pending = {
             pool.submit(_call, function, call, workers // busy): index
             for index, call in enumerate(calls)
         }
         for future in as_completed(pending):
-            yield pending.pop(future), future.result()
+            result, seconds = future.result()
+            worked += seconds
+            yield pending.pop(future), result
+        for watch in _stopwatches.get():
+            watch.seconds += worked - (time.perf_counter() - started)
     except BrokenExecutor as error:
         raise EngioptError(
             "A worker process died, perhaps for lack of memory. Finished work is kept: repeat "
@@ -118,3 +161,11 @@ def compute(
     except BaseException:
         pool.shutdown(wait=False, kill_workers=True)
         raise
+
+
+def in_own_process(function: Callable[..., T], *arguments: Any) -> T:
+    """For work whose traces, such as a context on a GPU, must end with it."""
+    import loky
+
+    with loky.ProcessPoolExecutor(1, **_pool_options()) as pool:
+        return pool.submit(function, *arguments).result()

@@ -74,7 +74,10 @@ class Photonics2D(Task):
 
     @property
     def aids(self) -> DesignAids:
-        return DesignAids(simulate_solids=self._simulate_solids)
+        return DesignAids(
+            simulate_solids=self._simulate_solids,
+            remedy=lambda _: "Raise --blur-radius, or change --max-iter.",
+        )
 
     def coarser(self) -> None:
         """A cell is 40 nm on every grid, so a smaller grid is another device."""

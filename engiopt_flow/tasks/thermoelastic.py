@@ -42,6 +42,15 @@ def _mask(name: str, *places: tuple[float, ...]) -> Field:
     return Field(name, partial(_marked, places), mask=True, nodal=True, axes=axes)
 
 
+def _solid_remedy(row: Row) -> str:
+    if row["weight"] == 1:
+        return ""
+    return (
+        "Void is heated too and barely conducts, so only a grey design stays cool. Use --weight 1, "
+        "or write the densities as .npy or .vtk."
+    )
+
+
 class ThermoElastic(Task):
     """Its masks mark nodes, and their first two axes are a design's, swapped."""
 
@@ -57,7 +66,14 @@ class ThermoElastic(Task):
 
     @property
     def aids(self) -> DesignAids:
-        return DesignAids(simulate_solids=partial(self.simulate_batch, correct=True), penalty=3)
+        simulate = partial(self.simulate_batch, correct=True)
+        return DesignAids(simulate_solids=simulate, penalty=3, remedy=_solid_remedy)
+
+    def coarser_conditions(self, conditions: Conditions, coarse: Task) -> Conditions:
+        """Fewer nodes receive less heat, so its weight rises to keep both terms in balance."""
+        asked = super().coarser_conditions(conditions, coarse)
+        weight, gain = asked["weight"], (np.prod(self.shape) / np.prod(coarse.shape)) ** 2
+        return Conditions({**asked, "weight": weight / (weight + gain * (1 - weight))})
 
     def simulate_batch(
         self, designs: Array, conditions: Conditions, correct: bool = False

@@ -11,8 +11,8 @@ import trimesh
 from support import MEAN_PLUGIN, command
 
 import engiopt_flow as ef
+from engiopt_flow.datasets.table import read_table
 from engiopt_flow.designer import output
-from engiopt_flow.designer.table import read_table
 from engiopt_flow.physics.equations.heat import plate
 from engiopt_flow.physics.solvers.jobs import run
 

@@ -255,10 +255,10 @@ def test_the_engibench_back_end_gives_the_same_scores(smoke):
 
 
 def test_yardsticks_are_computed_once_for_a_task_and_seed(smoke, empty_cache, monkeypatch):
-    from engiopt_flow.harness.scoring import Scorer
+    from engiopt_flow.harness.bench import Bench
 
-    labels, score = [], Scorer.score
-    monkeypatch.setattr(Scorer, "score", lambda *a, **k: labels.append(a[2]) or score(*a, **k))
+    labels, score = [], Bench.refine
+    monkeypatch.setattr(Bench, "refine", lambda *a, **k: labels.append(a[2]) or score(*a, **k))
     first = smoke("nearest")
     labels.clear()
     second = smoke("uniform", out="elsewhere")

@@ -123,7 +123,7 @@ class Wave:
     def _outside(self) -> Array | None:
         """The matrix of the border and the two ports, with all other fixed cells eliminated."""
         layout = self._layout
-        order, kept = layout.outside_order, np.count_nonzero(layout.border) + 2
+        order, kept = layout.outside_order, int(layout.border.sum()) + 2
         ports = sparse.csr_array(self._ports()[order])
         matrix = self._matrix(layout.regions.fixed)[order][:, order]
         matrix = sparse.block_array([[matrix, ports], [ports.T, None]])

@@ -1,0 +1,37 @@
+"""The rows that a user asks a report for, in their order and under their names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from engiopt_flow.report.collect import Section, Series
+from engiopt_flow.system.errors import InputError, unknown
+
+
+def published_label(series: Series, solver: str = "") -> str:
+    return f"{series.first.run['settings']['generator']}{solver} (published)"
+
+
+def choose_rows(sections: list[Section], rows: Sequence[str]) -> list[Section]:
+    """Each of `rows` is a label, or LABEL=NAME. A label may itself hold an equals sign."""
+    shown = [(section, series) for section in sections for series in section.headline()]
+    labels = {series.label for _, series in shown}
+    labels |= {published_label(series) for section, series in shown if section.published(series)}
+    names: dict[str, str] = {}
+    for row in rows:
+        ends = [end for end, character in enumerate(f"{row}=") if character == "="]
+        end = next((end for end in ends[::-1] if row[:end].strip() in labels), None)
+        if end is None:
+            raise unknown("row", row, labels)
+        label, name = row[:end].strip(), row[end + 1 :].strip()
+        if label in names or (name or label) in names.values():
+            raise InputError(f"--rows has {name or label!r} twice. Remove or rename one.")
+        names[label] = name or label
+    found = []
+    for section in sections:
+        by_label = {series.label: series for series in section.headline()}
+        kept = [replace(by_label[old], title=new) for old, new in names.items() if old in by_label]
+        titles = {series.name: series.title for series in kept if series.row == ("model", False)}
+        further = [s for s in section.series if not s.main and s.row == ("model", False)]
+        kept += [replace(s, title=titles[s.name]) for s in further if s.name in titles]
+        found += [replace(section, series=kept, chosen=names)] * bool(kept)
+    return found
