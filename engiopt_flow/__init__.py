@@ -25,11 +25,13 @@ if TYPE_CHECKING:
     from engiopt_flow.core.trajectory import Trajectory as Trajectory
     from engiopt_flow.designer.api import design as design
     from engiopt_flow.harness.contract import check_generator as check_generator
+    from engiopt_flow.harness.export import export as export
     from engiopt_flow.harness.load import load_generator as load_generator
     from engiopt_flow.harness.run import evaluate as evaluate
     from engiopt_flow.harness.run import run as run
     from engiopt_flow.plugins.hooks import hookimpl as hookimpl
     from engiopt_flow.plugins.registry import load_task as load_task
+    from engiopt_flow.problems.replace import accelerate as accelerate
     from engiopt_flow.system.errors import EngioptError as EngioptError
     from engiopt_flow.system.errors import InputError as InputError
 
@@ -38,6 +40,8 @@ _HOMES = {
     "system.errors": ["EngioptError", "InputError"],
     "core.generator": ["Generator", "Trainable"],
     "harness.contract": ["check_generator"],
+    "harness.export": ["export"],
+    "problems.replace": ["accelerate"],
     "harness.load": ["load_generator"],
     "harness.run": ["evaluate", "run"],
     "plugins.hooks": ["hookimpl"],

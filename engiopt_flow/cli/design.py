@@ -17,7 +17,6 @@ from engiopt_flow.designer.design import Designer, Search
 from engiopt_flow.designer.export import Geometry
 from engiopt_flow.parts.task import PartTask
 from engiopt_flow.plugins import registry
-from engiopt_flow.plugins.choice import choose_recorded
 from engiopt_flow.results.folder import Record
 from engiopt_flow.results.picture import short_names
 from engiopt_flow.results.rows import number
@@ -74,12 +73,11 @@ def _condition_flags(spec: Spec) -> Any:
 
 def _problem(arguments: Sequence[str]) -> Any:
     """The one that is named, or else the model's."""
-    early = flags.peek(arguments, problem=None, model=Search.model)
+    early = flags.peek(arguments, problem=None, model=Search.model, generator=None)
     if early.problem is None and early.model not in ("pretrained", "coarse"):
-        from engiopt_flow.harness.load import find_run
+        from engiopt_flow.harness.load import recorded_problem
 
-        if folder := find_run(early.model):
-            return choose_recorded("problem", storage.read_json(folder.record_file)).reference
+        early.problem = recorded_problem(early.model, early.generator)
     return early.problem or "beams2d"
 
 

@@ -24,7 +24,7 @@ def _console(stderr: bool = False) -> Console:
 
 
 @contextmanager
-def _bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
+def bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
     console = _console(stderr=True)
     columns = (
         TextColumn("{task.description:<38}", markup=False),
@@ -69,7 +69,7 @@ def working() -> Iterator[None]:
     progress.log.addHandler(handler)
     progress.log.setLevel(logging.INFO)
     try:
-        with progress.shown_by(_bar), redirect_stdout(sys.stderr):
+        with progress.shown_by(bar), redirect_stdout(sys.stderr):
             yield
     finally:
         progress.log.removeHandler(handler)

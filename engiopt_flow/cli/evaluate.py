@@ -49,12 +49,17 @@ class _Protocol(Protocol):
 
 def _groups(path: str, generator: str | None) -> dict[str, Any]:
     """The settings that this model takes as flags."""
-    from engiopt_flow.harness.load import find_run
-    from engiopt_flow.interop.checkpoint import Package
+    from engiopt_flow.harness.load import find_run, is_papers, open_package
+    from engiopt_flow.interop import hub
 
     folder = find_run(path)
     if folder is None:
-        groups = generator_groups(Package(path, generator).generator, Run.problem, "paper")
+        kind = path.removeprefix(hub.PAPER)
+        if is_papers(path):  # which package it is depends on the other flags
+            hub.paper_address(path, Run.problem, {})
+        else:
+            kind = open_package(path, generator).generator
+        groups = generator_groups(kind, Run.problem, "paper")
         return groups | {"protocol": _Protocol(**vars(groups["protocol"]))}
     record = storage.read_json(folder.record_file)
     choice = choose_recorded("generator", record, generator)

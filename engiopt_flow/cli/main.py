@@ -64,10 +64,13 @@ class _Unbreakable:
 
 def main(arguments: Sequence[str] | None = None) -> int:
     """0 when done, 2 for bad input, and 1 for any other failure."""
+    arguments = sys.argv[1:] if arguments is None else arguments
+    if arguments and arguments[0] == "exec":  # its program gets the streams as they are
+        return _dispatch(*arguments)
     out, errors = _Unbreakable(sys.stdout), _Unbreakable(sys.stderr)
     with redirect_stdout(out), redirect_stderr(errors):  # type: ignore[type-var]
         try:
-            return _dispatch(*(sys.argv[1:] if arguments is None else arguments))
+            return _dispatch(*arguments)
         finally:
             out.flush()
 

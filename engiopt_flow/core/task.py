@@ -104,6 +104,8 @@ class Task(ABC):
     """Names the cached dataset. With None, any edit of the task's source rebuilds it."""
     nodal: ClassVar[bool] = False
     """Whether densities sit on the grid's nodes and not in its elements."""
+    is_foreign: ClassVar[bool] = False
+    """Whether its physics and data are another program's, whose every call may be slow."""
     maximizes: ClassVar[str | None] = None
     """If the objective is a negated score, that score's name. Tables then show the score."""
 
@@ -199,6 +201,13 @@ class Task(ABC):
         """Optimize for use: the best feasible design met before the objective settles."""
         budget = _budget(max_iter)
         return self._map(label, self.optimize_batch, starts, conditions, budget, tolerance)
+
+    def references(self, conditions: Conditions) -> list[Trajectory]:
+        """What the dataset holds for these cases."""
+        return self._map("Optimizing", self._references, None, conditions)
+
+    def _references(self, _: None, conditions: Conditions) -> list[Trajectory]:
+        return self.reference_batch(conditions)
 
     def polish(self, starts: Any, conditions: Columns | Conditions | None = None) -> Array:
         """Undo the optimizer's filter and meet the volume, with no simulator call."""

@@ -38,7 +38,7 @@ Reading = tuple[str, str, Array]
 def refuse_other_conventions(task: Task, splits: Mapping[str, Pairs]) -> None:
     for name, pairs in splits.items():
         _refuse_shuffled_volumes(task, name, pairs)
-    if len(task.shape) not in (2, 3):
+    if len(task.shape) not in (2, 3) or task.is_foreign:
         return
     cost = math.prod(task.shape) * 4 ** (len(task.shape) - 2)
     count = np.clip(_PROBED_ELEMENTS // cost, 3, 12)

@@ -2,11 +2,13 @@
 
 import math
 import re
+from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
 from engiopt_flow.core.conditions import Conditions, Pairs
+from engiopt_flow.core.settings import plain
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import SPLITS, Task
 from engiopt_flow.datasets import readers
@@ -108,17 +110,21 @@ def open_test_rows(task: Task, path: Path) -> ImportedDataset:
 
 def open_hub(task: Task) -> ImportedDataset:
     """The published dataset, which needs the network only once."""
-    try:
-        return open_stored(task, "hub")
-    except (FileNotFoundError, DamagedFileError):
-        columns = readers.read_hugging_face(task.native().published(), _wanted(task))
-        for found in columns.values():  # the published 3D designs may be flat, in C order
-            designs = found.get(DESIGN_COLUMNS[0])
-            if designs is not None and designs.shape[1:] == (math.prod(task.shape),):
-                found[DESIGN_COLUMNS[0]] = designs.reshape(-1, *task.shape)
-        dataset = _checked(task, columns, "hub", "the published dataset, from the Hugging Face Hub")
-        store(task, dataset, "hub")
-        return dataset
+    options = plain(task.options)
+    name = "hub" + f"-{storage.fingerprint(options)}" * bool(options)
+    if not task.is_foreign:  # whose data may be edited, and so is never kept
+        with suppress(FileNotFoundError, DamagedFileError):
+            return ImportedDataset((kept := open_stored(task, name)).splits, "hub", kept.note)
+    columns = readers.read_hugging_face(task.native().published(), _wanted(task))
+    for found in columns.values():  # the published 3D designs may be flat, in C order
+        designs = found.get(DESIGN_COLUMNS[0])
+        if designs is not None and designs.shape[1:] == (math.prod(task.shape),):
+            found[DESIGN_COLUMNS[0]] = designs.reshape(-1, *task.shape)
+    if task.is_foreign:
+        return _checked(task, columns, "hub", "the problem's own dataset")
+    dataset = _checked(task, columns, "hub", "the published dataset, from the Hugging Face Hub")
+    store(task, dataset, name)
+    return dataset
 
 
 def _checked(task: Task, columns: readers.Splits, source: str, note: str) -> ImportedDataset:

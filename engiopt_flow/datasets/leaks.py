@@ -10,12 +10,14 @@ def _published_split_is_unknown(task: Task) -> bool:
 
 
 def default_source(task: Task, trained_on: str | None) -> str:
+    if task.is_foreign:
+        return "hub"
     return "hub" if trained_on == "hub" and _published_split_is_unknown(task) else "local"
 
 
 def refuse_seen_rows(task: Task, dataset: Dataset, trained_on: str | None) -> None:
     """`trained_on` is the source whose training split made the model, if that is known."""
-    if trained_on in (None, dataset.source):
+    if trained_on in (None, dataset.source) or task.is_foreign:
         return
     recipe = task.recipe()
     seen, certainty = task.spec.parse(recipe.conditions), "may have trained"

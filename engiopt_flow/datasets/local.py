@@ -12,6 +12,7 @@ from engiopt_flow.core.conditions import Conditions
 from engiopt_flow.core.settings import plain
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.core.task import Recipe, Task
+from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.datasets.base import SPLIT_WORDS, Dataset
 from engiopt_flow.plugins.identity import task_digest
 from engiopt_flow.plugins.origin import PACKAGE, top_level
@@ -26,6 +27,10 @@ SHIPPED = Path(__file__).parent / "shipped"
 
 def _row_file(folder: Path, row: int) -> Path:
     return folder / f"{row:06d}.npz"
+
+
+def _arrays(result: Trajectory) -> dict[str, Array]:
+    return {**result.components, "design": result.design, "objectives": result.objectives}
 
 
 def _build_rows(task: Task, folder: Path, rows: Array, conditions: Conditions) -> None:
@@ -45,7 +50,7 @@ def _build_rows(task: Task, folder: Path, rows: Array, conditions: Conditions) -
                     f"Task {task.name!r} could not compute the dataset's row {case}: "
                     f"{result.failure or 'its design is not finite'}. Check the task's recipe."
                 )
-            storage.write_arrays(_row_file(folder, row), {"design": result.design})
+            storage.write_arrays(_row_file(folder, row), _arrays(result))
 
 
 class LocalDataset(Dataset):
@@ -96,6 +101,19 @@ class LocalDataset(Dataset):
         if unread:
             raise EngioptError(f"New files in {self.folder} do not read back. Check that disk.")
         return designs
+
+    def results(self, split: str, positions: Array) -> list[dict[str, Array]]:
+        """Each row's exact `design`, with the `objectives` and components on the way to it."""
+        self.build(split, positions)
+        rows = self._splits[split][positions]
+        found = [storage.read_arrays(_row_file(self.folder, row)) for row in rows]
+        # An earlier release kept no histories.
+        if len(old := np.flatnonzero(["objectives" not in arrays for arrays in found])):
+            again = self.task.references(self._conditions.take(rows[old]))
+            for index, result in zip(old, again, strict=True):
+                found[index] = _arrays(result) | found[index]
+                storage.write_arrays(_row_file(self.folder, rows[index]), found[index])
+        return found
 
     def build(self, split: str, positions: Array) -> None:
         """Compute and check the rows, without holding them all in memory."""

@@ -35,7 +35,7 @@ BATCH_ELEMENTS = 1_000_000
 @dataclass(frozen=True)
 class Search:
     model: str = "pretrained"
-    """pretrained, coarse, or a run's folder. Where no model ships, pretrained means coarse."""
+    """pretrained, coarse, a run or an export. Where no model ships, pretrained means coarse."""
     generator: str | None = None
     """The ./file.py:Class of that run, if it is someone else's."""
     candidates: int = 1

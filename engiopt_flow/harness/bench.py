@@ -78,7 +78,8 @@ class Bench:
         first, inverse = distinct_rows(*pairs.arrays())
         with progress.shown_by(progress.silent):
             objectives = task.simulate(pairs.designs[first], pairs.conditions.take(first))
-            if task.backend == "native":  # loads the optimizer's kernels, off the clock
+            # Loads the optimizer's kernels, off the clock.
+            if task.backend == "native" and not task.is_foreign:
                 task.refine(None, pairs.conditions.take(first[: task.workers]), 2)
         return objectives[inverse]
 

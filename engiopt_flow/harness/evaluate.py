@@ -155,8 +155,14 @@ class Evaluator:
             return None
         if of_model and not experiment.reads_training_data:
             return 0.0
+        if experiment.task.is_foreign:  # a row is taken to cost a cold run
+            cold = self.ensure(Row("cold"))
+            calls = np.isfinite(cold.histories().objectives).sum(axis=1).mean()
+            data = self.bench.train_rows * calls * cold.record()["costs"]["call_seconds"]
+        else:
+            data = self.bench.dataset_seconds()
         epochs = self._folder.history() if of_model else []
-        return self.bench.dataset_seconds() + sum(epoch["seconds"] for epoch in epochs)
+        return data + sum(epoch["seconds"] for epoch in epochs)
 
     def _training_distances(self, designs: Array) -> Array:
         seen = Folding(self._experiment.task.spec, self.bench.conditions).fold(designs)

@@ -60,6 +60,8 @@ class Experiment:
     """The `run.json` of a run that was opened from its folder."""
     imported: str = ""
     """The digest of the checkpoint files, for a model that was trained elsewhere."""
+    trained_on: str = "hub"
+    """For such a model, the data that it was trained on: "local", "hub" or "own"."""
     inputs: str = ""
     """Empty until a file that the generator reads has changed. See `folder`."""
     _benches: dict[str, Bench] = field(default_factory=dict, init=False)
@@ -128,6 +130,7 @@ class Experiment:
             str(data or record["data"]["source"]),
             stored=record,
             imported=stored["imported"],
+            trained_on=record.get("trained_on", "hub"),
             inputs=stored["code"].get("inputs", ""),
         )
         experiment._follow_inputs(folder)
@@ -135,7 +138,14 @@ class Experiment:
 
     @cached_property
     def dataset(self) -> Dataset:
-        trained_on = "hub" if self.imported else self.choice.cls.trained_on
+        trained_on = self.trained_on if self.imported else self.choice.cls.trained_on
+        if trained_on == "own":
+            if not self.data:
+                raise InputError(
+                    "This model was trained on its author's own data, and may have seen any other "
+                    "dataset's cases. Choose the data to score it on with --data."
+                )
+            trained_on = None
         source = self.data or leaks.default_source(self.task, trained_on)
         dataset = open_dataset(self.task, source, self.problem.digest, self.protocol.shipped_rows)
         leaks.refuse_seen_rows(self.task, dataset, trained_on)
@@ -320,6 +330,7 @@ class Experiment:
             "generator_reference": self.choice.reference,
             "problem_reference": self.problem.reference,
             "trained_elsewhere": self.trained_elsewhere,
+            **({"trained_on": self.trained_on} if self.imported else {}),
             "conditions": list(self.task.spec.names),
             "maximizes": self.task.maximizes,
             "usual_problem": usual,

@@ -10,11 +10,14 @@ from engiopt_flow.harness.experiment import Experiment
 from engiopt_flow.harness.select import load_selected
 from engiopt_flow.harness.settings import enter_device, resample, resolve_device
 from engiopt_flow.harness.shortlist import Shortlist
+from engiopt_flow.interop import hub
 from engiopt_flow.interop.checkpoint import Package
-from engiopt_flow.plugins.choice import choose
+from engiopt_flow.interop.checkpoint_files import locate
+from engiopt_flow.interop.exported import CARD, Exported
+from engiopt_flow.plugins.choice import choose, choose_recorded
 from engiopt_flow.plugins.registry import load_task
 from engiopt_flow.results.folder import RunFolder, find_runs
-from engiopt_flow.system import progress
+from engiopt_flow.system import progress, storage
 from engiopt_flow.system.errors import InputError
 
 
@@ -24,39 +27,61 @@ def find_run(path: str | Path) -> RunFolder | None:
     if (root / "run.json").exists():
         return RunFolder(root)
     # A folder of checkpoints may also hold the run that scoring them made.
-    is_package = any(root.glob("*.pth")) or any(root.glob("*.pt"))
+    is_package = any(root.glob("*.pth")) or any(root.glob("*.pt")) or (root / CARD).exists()
     runs = find_runs(root) if root.is_dir() and not is_package else []
     if len(runs) > 1:
         raise InputError(f"{path} holds {len(runs)} runs. Name one, such as {runs[0].path}.")
     return runs[0] if runs else None
 
 
+def open_package(address: str | Path, generator: Any = None) -> Package | Exported:
+    """A model that is no run: one of ours that was exported, or EngiOpt's checkpoints."""
+    path = locate(address)
+    return (Exported if (path / CARD).is_file() else Package)(address, path, generator)
+
+
+def is_papers(address: str | Path) -> bool:
+    return str(address).startswith(hub.PAPER) and not Path(address).exists()
+
+
+def recorded_problem(address: str, generator: str | None) -> str | None:
+    """The problem that a run or an exported model is for."""
+    if folder := find_run(address):
+        return choose_recorded("problem", storage.read_json(folder.record_file)).reference
+    if is_papers(address) or isinstance(package := open_package(address, generator), Package):
+        return None
+    return choose_recorded("problem", package.card).reference
+
+
 def plan_import(
-    path: str | Path, problem: Any, generator: str | None = None, **given: Any
-) -> tuple[Experiment, Package]:
-    """The experiment that scores EngiOpt's checkpoints, as one of our own generators."""
-    package = Package(path, generator)
+    path: str | Path, problem: Any, generator: Any = None, **given: Any
+) -> tuple[Experiment, Package | Exported]:
+    """The experiment that scores a model from elsewhere, as one of our own generators."""
+    if is_papers(path):
+        problem, given = problem or "beams2d", {"seed": 1, "data": "hub"} | given
+        path = hub.paper_address(str(path), problem, given)
+    package = open_package(path, generator)
     arguments = {"preset": "paper", **package.settings(problem, given)}
     experiment = Experiment.plan(package.generator, **arguments)
-    experiment.imported = package.digest
+    experiment.imported, experiment.trained_on = package.digest, package.trained_on
     package.check_fits(experiment.task.spec)
     return experiment, package
 
 
-def _load_file(package: Package, file: Path, model: Trainable) -> None:
+def _load_file(package: Package | Exported, file: Path, model: Trainable) -> None:
     optional = ("scaling.", "discriminator.")
     defaults = {name: value for name, value in model.weights().items() if name.startswith(optional)}
     try:
         model.load_weights(defaults | package.weights(file, model.spec))
     except RuntimeError as error:
         raise InputError(
-            f"The weights in {file} do not fit EngiOpt's {package.generator} network for "
+            f"The weights in {file} do not fit the {package.generator} network for "
             f"{model.spec.name}. Check that it is the right file. {str(error)[:300]}"
         ) from error
 
 
 def import_checkpoints(
-    package: Package, experiment: Experiment, model: Trainable, folder: RunFolder
+    package: Package | Exported, experiment: Experiment, model: Trainable, folder: RunFolder
 ) -> Shortlist:
     """Put each epoch's file through the same checks as an epoch of training."""
     shortlist = Shortlist()
@@ -90,14 +115,14 @@ def load_generator(
 ) -> Model:
     """A trained model, which needs no dataset unless it has only `fit`.
 
-    `path` is a run folder, an EngiOpt checkpoint (a folder, a file or `hf://...`), or "pretrained"
-    for the model that ships. `settings` are as in `evaluate`.
+    `path` is a run, an exported model or an EngiOpt checkpoint (also at `hf://...`), "paper:cfm",
+    or "pretrained" for the model that ships. `settings` are as in `evaluate`.
     """
     if path == "pretrained" and not Path(path).exists():
         return shipped_model(problem or "beams2d", **{"device": "auto"} | settings)
     if (folder := find_run(path)) is not None:
         experiment = Experiment.recorded(folder, problem, **settings)
-        model = load_selected(experiment, folder)
+        model, ranges = load_selected(experiment, folder), None
     else:
         experiment, package = plan_import(path, problem, **settings)
         if len(package.files) > 1:
@@ -108,8 +133,9 @@ def load_generator(
         model = experiment.new_generator()
         assert isinstance(model, Trainable)
         _load_file(package, package.files[max(package.files)], model)
+        ranges = package.ranges
     if experiment.stored and not experiment.trained_elsewhere:
         ranges = experiment.stored["data"]["ranges"]
-    else:
+    elif ranges is None and not experiment.task.is_foreign:
         ranges = _recipe_ranges(experiment.task)
     return Model(model, experiment.choice.name, ranges, plain(experiment.task.options))

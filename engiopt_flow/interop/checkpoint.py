@@ -11,7 +11,6 @@ from torch import Tensor
 
 from engiopt_flow.core.spec import Spec
 from engiopt_flow.interop.checkpoint_files import (
-    locate,
     read_checkpoint,
     read_settings,
     weight_files,
@@ -33,9 +32,12 @@ def _state(content: dict[str, Any]) -> dict[str, Tensor]:
 
 
 class Package:
-    def __init__(self, address: str | Path, generator: str | None = None) -> None:
+    trained_on = "hub"
+    ranges = None
+
+    def __init__(self, address: str | Path, path: Path, generator: str | None = None) -> None:
         self._address = address
-        self.files = weight_files(locate(address))
+        self.files = weight_files(path)
         last = self.files[max(self.files)]
         self._content = read_checkpoint(last)
         self._metadata = read_settings(last.with_name("metadata.json"))

@@ -1,7 +1,6 @@
 """The `engibench` back end: EngiBench's own solvers in place of this package's."""
 
 import contextlib
-import importlib
 import io
 import os
 import subprocess
@@ -9,9 +8,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from importlib.util import find_spec
 from pathlib import Path
-from types import ModuleType
 from typing import Any
 from unittest import mock
 
@@ -19,27 +16,33 @@ import numpy as np
 
 from engiopt_flow.core.conditions import Conditions, Row
 from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.interop.extras import import_without_extras
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError, InputError
 
 
 def problem_class(module: str, name: str, remedy: str = "Install what it lacks") -> Any:
-    # From its own module: EngiBench's list of all problems needs every extra installed.
-    # Its 3D problems import a viewer, which only `render` uses.
-    lacks_viewer = "napari" not in sys.modules and find_spec("napari") is None
+    """EngiBench's own class, also where ours has taken its place."""
     try:
-        if lacks_viewer:
-            sys.modules["napari"] = ModuleType("napari")
-        return getattr(importlib.import_module(f"engibench.problems.{module}"), name)
+        # From its own module: EngiBench's list of all problems needs every extra installed.
+        kind = getattr(import_without_extras(f"engibench.problems.{module}"), name)
     except ImportError as error:
         raise InputError(
-            f"The installed EngiBench has no working {name} ({error}). {remedy}, or "
-            "use --backend native."
+            f"The installed EngiBench has no working {name} ({error}). {remedy}, or use "
+            "--backend native."
         ) from error
-    finally:
-        if lacks_viewer:
-            del sys.modules["napari"]
+    return original(kind)
+
+
+def is_problem(item: Any) -> bool:
+    """Whether it is a class with EngiBench's interface."""
+    core = sys.modules.get("engibench.core")
+    return bool(core and isinstance(item, type) and core.Problem in item.__mro__[1:])
+
+
+def original(kind: Any) -> Any:
+    return vars(kind).get("replaces") or kind
 
 
 @dataclass(frozen=True)
@@ -81,12 +84,14 @@ class EngiBenchBackend:
         from engibench.utils import container
 
         self._task, self._image = task.native(), task.engibench_problem().container_id
+        self._advice = " --backend native gives the same numbers without it." * (
+            not task.is_foreign
+        )
         self._users_folder, self._cache = Path.cwd(), storage.cache_folder()
         if self._image and container.RUNTIME is None:
             raise EngioptError(
                 "EngiBench runs this problem in a container, and no running Docker, Podman or "
-                "Apptainer was found. Start one, or use --backend native, which gives the same "
-                "numbers."
+                f"Apptainer was found. Start one.{self._advice}"
             )
 
     def simulate_batch(self, designs: Array, conditions: Conditions) -> list[float]:
@@ -126,9 +131,12 @@ class EngiBenchBackend:
                     name = container.Apptainer.sif_filename(self._image)
                     Path(name).symlink_to(self._image_file(name))
                 yield
+            except ImportError as error:
+                raise InputError(f"EngiBench lacks a package. {error}") from error
             except (RuntimeError, subprocess.CalledProcessError) as error:
                 raise EngioptError(
-                    "EngiBench failed. Check the container engine, or use --backend native.\n"
+                    f"EngiBench failed.{' Check the container engine.' * bool(self._image)}"
+                    f"{self._advice}\n"
                     f"{error}"
                 ) from error
 

@@ -3,13 +3,13 @@
 import importlib
 import re
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 from unittest import mock
 
 from engiopt_flow.system import progress
-from engiopt_flow.system.errors import EngioptError, InputError
+from engiopt_flow.system.errors import EngioptError, InputError, unknown
 
 T = TypeVar("T")
 
@@ -21,7 +21,15 @@ PAPER_REVISIONS = {
     "IDEALLab/engiopt-engopt2026-cgan-cnn-2d": "638ec26ff3ef1d3d75c4775f6712140aad7c9172",
 }
 """What the paper used. These are read unless an address names another revision."""
+PAPER = "paper:"
+_PAPER_MODELS = {
+    "cfm": ("flow-matching-2d-cond", ""),
+    "diffusion": ("diffusion-2d-cond", "timesteps_1000"),
+    "cgan": ("cgan-cnn-2d", "activation_sigmoid"),
+}
+_PAPER_STEPS = {"euler": (16, 32, 48), "midpoint": (8, 16, 24), "rk4": (4, 8, 12)}
 WEIGHT_ENDINGS = (".pth", ".pt")
+EXPORTED_WEIGHTS = "model.safetensors"
 WAITS = (1, 2, 4, 8, 16)
 """Seconds before each new try, when the Hub is busy."""
 _TIMEOUT = 60
@@ -105,14 +113,15 @@ def _download(
     return file.parents[name.count("/")]
 
 
-def dataset(repository: str) -> Any:
+def dataset(
+    repository: str, remedy: str = "use --data local, which computes the dataset here"
+) -> Any:
     """A published dataset's splits."""
     import datasets
 
     def data_files(names: list[str]) -> list[str]:
         return [name for name in names if not name.startswith(".")]
 
-    remedy = "use --data local, which computes the dataset here"
     try:
         source = str(_download(repository, None, "dataset", data_files, remedy))
     except _UnreachableError as error:
@@ -142,7 +151,7 @@ def checkpoint(address: str) -> Path | None:
 
     def package_files(names: list[str]) -> list[str]:
         files = list(map(PurePosixPath, names))
-        weights = [file for file in files if file.suffix in WEIGHT_ENDINGS]
+        weights = [f for f in files if f.suffix in WEIGHT_ENDINGS or f.name == EXPORTED_WEIGHTS]
         own = [file for file in weights if (file if is_file else file.parent) == inside]
         if own:
             own += [file for file in files if file.parent == folder and file.suffix == ".json"]
@@ -162,3 +171,24 @@ def checkpoint(address: str) -> Path | None:
 
     remedy = "download the folder yourself and give its path"
     return _download(found[1], found[2], "model", package_files, remedy) / inside
+
+
+def paper_address(name: str, problem: Any, settings: Mapping[str, Any]) -> str:
+    """The address of paper:cfm, paper:diffusion or paper:cgan, for a seed and a flow's solver."""
+    kind, seed = name.removeprefix(PAPER), settings.get("seed", 1)
+    if kind not in _PAPER_MODELS:
+        raise unknown("model of the paper", kind, _PAPER_MODELS)
+    repository, label = _PAPER_MODELS[kind]
+    if kind == "cfm":
+        solver = settings.get("solver", "euler")
+        label = f"{solver}_{settings.get('steps', _PAPER_STEPS.get(solver, [0, 0])[1])}"
+        known = [f"{name}_{steps}" for name, counts in _PAPER_STEPS.items() for steps in counts]
+        if label not in known:
+            raise unknown("--solver and --steps of the paper's flows", label, known)
+    if problem not in ("beams2d", "heatconduction2d") or seed not in range(1, 11):
+        raise InputError(
+            "The paper released models for beams2d and heatconduction2d, with seeds 1 to 10. "
+            "Change --problem or --seed."
+        )
+    folder = f"{problem}/selected/v1/{label}/seed_{seed}"
+    return f"hf://IDEALLab/engiopt-engopt2026-{repository}/{folder}"

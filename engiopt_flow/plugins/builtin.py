@@ -27,5 +27,6 @@ def engiopt_tasks() -> dict[str, str]:
         "photonics2d": "engiopt_flow.tasks.photonics2d:Photonics2D",
         "thermoelastic2d": "engiopt_flow.tasks.thermoelastic:ThermoElastic2D",
         "thermoelastic3d": "engiopt_flow.tasks.thermoelastic:ThermoElastic3D",
+        "engibench:NAME": "engiopt_flow.tasks.foreign:ForeignTask",
         "FILE.toml": "engiopt_flow.parts.task:PartTask",
     }

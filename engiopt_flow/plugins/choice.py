@@ -60,8 +60,9 @@ def choose_recorded(kind: str, record: dict[str, Any], named: Any = None) -> Cho
     in_file = registry.split_reference(reference) if reference else None
     if reference is None or (in_file and not _trust_file(in_file[0]).exists()):
         raise InputError(
-            f"This run's {kind}, {name}, is not an installed plugin, and opening a run never "
+            f"This model's {kind}, {name}, is not an installed plugin, and opening a model never "
             f"executes code that you have not named. Name it: --{kind} FILE.py:Class "
+            f"{'or FILE.toml ' * (kind == 'problem')}"
             f"(in Python, {kind}=...)."
         )
     return choose(kind, reference)

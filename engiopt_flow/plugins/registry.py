@@ -103,10 +103,13 @@ def _import(kind: str, name: str) -> Any:
             f"The {kind} {name!r} of {entry.provider} failed to load: "
             f"{type(error).__name__}: {error}. Repair or reinstall that plugin."
         ) from error
-    return cls.variant(variant) if variant else cls
+    return cls.variant(variant) if variant and (kind, name) != ("task", wanted) else cls
 
 
 def _checked(cls: Any, base: type, name: str) -> Any:
+    ancestors = [(kind.__module__, kind.__name__) for kind in getattr(cls, "__mro__", ())]
+    if base.__name__ == "Task" and ("engibench.core", "Problem") in ancestors:
+        cls = _import("task", "engibench" + FAMILY_SUFFIX).wrapping(cls)
     if not (inspect.isclass(cls) and issubclass(cls, base)):
         raise InputError(f"{name!r} must be a subclass of engiopt_flow.{base.__name__}.")
     if inspect.isabstract(cls):
@@ -145,6 +148,8 @@ def task_class(name: "str | type[Task]") -> "type[Task]":
     from engiopt_flow.core.task import Task
 
     cls = _find("task", name, Task)
+    if isinstance(name, str) and name.endswith(FAMILY_SUFFIX):
+        raise InputError(f"Put a problem's name in place of NAME, as in {name[:-4]}beams2d.")
     if not hasattr(cls, "default_spec"):
         raise InputError(f"The task {cls.__name__} needs a default_spec. Give it one.")
     is_registered = isinstance(name, str) and not (split_reference(name) or is_part_file(name))

@@ -103,7 +103,7 @@ class Series:
             and own.record["pairs_digest"] == theirs.record["pairs_digest"]
             and metric in own.figures.keys() & theirs.figures.keys()
         ]
-        both = np.array(shared).reshape(-1, 2)
+        both: Array = np.array(shared).reshape(-1, 2)
         return both[:, 0], both[:, 1]
 
     def is_same_as(self, other: "Series") -> bool:

@@ -16,7 +16,7 @@ def list_runs(root: Path) -> list[Record]:
     found = []
     for folder in folders:
         try:
-            facts = _describe(folder)
+            facts = describe_run(folder)
         except DamagedFileError:
             facts = {"state": "damaged"}
         except InputError:
@@ -33,7 +33,8 @@ def _size(file: Path) -> int:
         return 0
 
 
-def _describe(folder: RunFolder) -> Record:
+def describe_run(folder: RunFolder) -> Record:
+    """Its settings and state, and once it is finished its model's metrics."""
     run = storage.read_json(folder.record_file)
     settings = run["settings"]
     facts = {name: settings[name] for name in ("problem", "generator")}

@@ -67,7 +67,8 @@ def comparable_result(
 def may_have_leaked(run: Mapping[str, Any]) -> bool:
     """Whether an earlier release scored a model from elsewhere on another split than its own."""
     settings, source = run["settings"], run["data"]["source"]
-    is_engiopts = settings["imported"] or settings["generator"].startswith("engiopt:")
+    is_imported = settings["imported"] and run.get("trained_on", "hub") == "hub"
+    is_engiopts = is_imported or settings["generator"].startswith("engiopt:")
     is_shipped = run["generator_reference"] == "pretrained"
     leaks = (is_engiopts and source == "local") or (is_shipped and source == "hub")
     return settings["problem"] == "heatconduction2d" and leaks

@@ -59,10 +59,10 @@ class Beams2D(StructuralTask):
 
     def force(self, row: Row) -> Array:
         force = np.zeros(self.held().shape)
-        force[0, self._load_node(row), 1] = -1.0
+        force[0, self.load_node(row), 1] = -1.0
         return force
 
-    def _load_node(self, row: Row) -> int:
+    def load_node(self, row: Row) -> int:
         """The nearest top node. A tie goes right, also after a float32 round trip."""
         return int(round(row["forcedist"], 6) * self.shape[1] + 0.5 + 1e-9)
 
@@ -93,7 +93,7 @@ class Beams2D(StructuralTask):
     def engibench_call(self, row: Row, design: Array | None, steps: int) -> engibench.Call:
         rows, columns = self.shape
         # EngiBench truncates the load's index, so aim a quarter of an index past the right one.
-        forcedist = (self._load_node(row) + 0.125 / (rows + 1)) / columns
+        forcedist = (self.load_node(row) + 0.125 / (rows + 1)) / columns
         overhang = bool(row["overhang_constraint"])
         config = {**row, "forcedist": forcedist, "overhang_constraint": overhang}
         return engibench.Call(self.engibench_problem(), design, config, {"max_iter": steps})

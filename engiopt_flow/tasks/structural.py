@@ -104,8 +104,15 @@ class StructuralTask(Task):
             raise InputError(f"held() must return the shape {nodes}, not {held.shape}.")
         return held
 
-    def _case(self, loading: "Loading", row: Row) -> Any:
+    def case(self, row: Row, penalty: float = 3.0, residual: float = 1e-6) -> Any:
         """What simulates, refines and optimizes one row."""
+        # Imported here because numba is slow to load, and a finished run needs no physics.
+        from engiopt_flow.physics.equations.elasticity import Loading, structure_for
+
+        structure = structure_for(self._held())
+        return self._case(Loading(structure, self.force(row), residual, penalty), row)
+
+    def _case(self, loading: "Loading", row: Row) -> Any:
         from engiopt_flow.physics.optimizers.simp import LoadCase
 
         overhang, regions = bool(row.get("overhang_constraint")), self.regions(row)
@@ -142,15 +149,12 @@ class StructuralTask(Task):
         job: Callable[[Any, Any], Any],
         residual: float = 1e-6,
     ) -> list[Any]:
-        # Imported here because numba is slow to load, and a finished run needs no physics.
-        from engiopt_flow.physics.equations.elasticity import Loading, structure_for
         from engiopt_flow.physics.solvers.jobs import run
 
         try:
-            structure = structure_for(self._held())
             return run(
                 job(
-                    self._case(Loading(structure, self.force(row), residual), row),
+                    self.case(row, residual=residual),
                     None if designs is None else np.ascontiguousarray(designs[index]),
                 )
                 for index, row in enumerate(conditions.rows())

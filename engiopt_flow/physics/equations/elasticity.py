@@ -126,8 +126,10 @@ class Structure:
 class Loading:
     """A structure under one force. Each solve starts from the one before."""
 
-    def __init__(self, structure: Structure, force: Array, tolerance: float = 1e-6) -> None:
-        self.structure, self._tolerance = structure, tolerance
+    def __init__(
+        self, structure: Structure, force: Array, tolerance: float = 1e-6, penalty: float = 3.0
+    ) -> None:
+        self.structure, self._tolerance, self.penalty = structure, tolerance, penalty
         force = _checked_force(structure.held, force)
         self.force_squared = float((force * force).sum())
         self._loads = force[..., structure.components].ravel()
@@ -153,9 +155,15 @@ class Loading:
 
     def compliance(self, density: Array) -> Job[tuple[float, Array]]:
         """The compliance of a design under SIMP interpolation, and its gradient."""
-        square = (1 - VOID_STIFFNESS) * density * density
-        compliance, energy = yield from self.analyse(VOID_STIFFNESS + square * density)
-        return compliance, -3 * square * energy
+        secant = self.secant(density, 1 - VOID_STIFFNESS)
+        compliance, energy = yield from self.analyse(VOID_STIFFNESS + secant * density)
+        return compliance, -self.penalty * secant * energy
+
+    def secant(self, density: Array, scale: float = 1.0) -> Array:
+        """The modulus for each unit of density."""
+        if self.penalty == 3:
+            return scale * density * density
+        return scale * density.clip(0) ** (self.penalty - 1)
 
 
 def _checked_force(held: Array, force: Array) -> Array:

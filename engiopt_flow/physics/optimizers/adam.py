@@ -12,8 +12,6 @@ from engiopt_flow.system import progress
 from engiopt_flow.system.arrays import Array
 
 OVERLAP = "total_overlap"
-Observer = Callable[[Array, Array], None]
-"""Gets each step's physical design, and the gradient in the variables."""
 
 
 class Adam:
@@ -53,16 +51,12 @@ class Demultiplexer:
     def simulate(self, design: Array) -> float:
         return self._overlap(design)[0] - self._penalty(design)[0]
 
-    def refine(
-        self, start: Array | None, steps: int, observe: Observer | None = None
-    ) -> Trajectory:
+    def refine(self, start: Array | None, steps: int) -> Trajectory:
         """EngiBench's iterates: the start's score, then those of `steps` steps."""
         design = variables = self._variables(start)
         history = [(self.simulate(variables), variables.mean())]
-        for score, design, gradient in self._ascend(variables, steps, lambda _: 1.0):
+        for score, design in self._ascend(variables, steps, lambda _: 1.0):
             history.append((score, design.mean()))
-            if observe:
-                observe(design, gradient)
         return _trajectory(history, design)
 
     def optimize(self, start: Array | None, steps: int) -> Trajectory:
@@ -72,7 +66,7 @@ class Demultiplexer:
         """
         history: list[tuple[float, float]] = []
         best = -np.inf, self._variables(start)
-        for score, design, _ in self._ascend(best[1], steps, lambda beta: min(1, 10 / beta)):
+        for score, design in self._ascend(best[1], steps, lambda beta: min(1, 10 / beta)):
             history.append((score, design.mean()))
             progress.detail(f"call {len(history)}")
             if len(history) > 0.75 * steps and score > best[0]:
@@ -81,14 +75,14 @@ class Demultiplexer:
 
     def _ascend(
         self, variables: Array, steps: int, damping: Callable[[float], float]
-    ) -> Iterator[tuple[float, Array, Array]]:
+    ) -> Iterator[tuple[float, Array]]:
         adam, variables = Adam(), variables.copy()
         for step in range(1, steps + 1):
             beta = self._beta(step / steps)
             design, pull_back = self.project(variables, beta)
             (overlap, rise), (penalty, cost) = self._overlap(design), self._penalty(design)
             gradient = pull_back(rise - cost * design[FREE])
-            yield overlap - penalty, design, gradient
+            yield overlap - penalty, design
             move = self.step_size * damping(beta) * adam.direction(gradient)
             variables[FREE] = np.clip(variables[FREE] + move, 0, 1)
 
@@ -137,9 +131,7 @@ class FirstDemultiplexer(Demultiplexer):
     def simulate(self, design: Array) -> float:
         return self._overlap(self.project(design, self.max_beta)[0])[0] - self._penalty(design)[0]
 
-    def refine(
-        self, start: Array | None, steps: int, observe: Observer | None = None
-    ) -> Trajectory:
+    def refine(self, start: Array | None, steps: int) -> Trajectory:
         """The start's score twice, then those of all steps but the last."""
         adam, variables = Adam(), self._variables(start)
         history: list[tuple[float, float]] = []

@@ -45,9 +45,9 @@ class Compliance:
         return (yield from self.benefits(design))[0]
 
     def benefits(self, design: Array) -> Job[tuple[float, Array]]:
-        stiffness = design * design * design
+        stiffness = self.loading.secant(design) * design
         compliance, energy = yield from self.loading.analyse(stiffness)
-        return compliance, 3 * stiffness * energy
+        return compliance, self.loading.penalty * stiffness * energy
 
 
 @dataclass(frozen=True)

@@ -29,14 +29,20 @@ class LoadCase:
     radius: float
     overhang: bool = False
     regions: Regions | None = None
+    blend: float = START_BLEND
 
     def simulate(self, design: Array) -> Job[float]:
         """The compliance of the design as it is, with no filter."""
         compliance, _ = yield from self.loading.compliance(self._imposed(design))
         return compliance
 
-    def refine(self, start: Array | None, max_iter: int) -> Job[Trajectory]:
-        """EngiBench's iterates: the start is scored unfiltered, and the result is not scored."""
+    def refine(
+        self, start: Array | None, max_iter: int, iterates: list[Array] | None = None
+    ) -> Job[Trajectory]:
+        """EngiBench's iterates: the start is scored unfiltered, and the result is not scored.
+
+        Each design that is scored is added to `iterates`.
+        """
         rule = OptimalityCriteria(MOVE_LIMIT, tolerance=1e-3)
         variables = smooth = self._variables(start)
         objectives: list[float] = []
@@ -46,6 +52,8 @@ class LoadCase:
                 objective, benefit, physical = yield from self._analyse(smooth)
                 objectives.append(objective)
                 volumes.append(volume_fraction(physical, self.regions))
+                if iterates is not None:
+                    iterates.append(physical)
                 # The search for the multiplier has fixed bounds, which suit a force of one.
                 benefit /= self.loading.force_squared
                 updated = rule.update(variables, benefit, self._too_heavy)
@@ -71,7 +79,7 @@ class LoadCase:
     def _variables(self, start: Array | None) -> Array:
         if start is None:
             return np.full(self.loading.structure.shape, self.volume)
-        return (1 - START_BLEND) * start + START_BLEND * self.volume
+        return (1 - self.blend) * start + self.blend * self.volume
 
     @cached_property
     def _cone(self) -> ConeFilter:
