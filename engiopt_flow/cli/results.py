@@ -63,7 +63,7 @@ def _introduction(result: "Result") -> list[str]:
 
 
 def _print_savings(result: "Result") -> None:
-    score, cold = result.record.get("maximizes"), result.rows["cold"]["median_calls"]
+    score, cold = result.record.get("maximizes"), result.costs["cold"]["median_calls"]
     lines = []
     for row in ROWS:
         values = result.rows[row.key] | result.costs[row.key]

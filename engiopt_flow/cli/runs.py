@@ -59,7 +59,7 @@ def _settings(seeds: list[Record]) -> str:
 
 
 def _cells(run: Record) -> list[str]:
-    metrics = run.get("metrics", {})
+    metrics = run.get("metrics", {}) | run.get("costs", {})
     scores = [figure(m, metrics[m]) if m in metrics else "" for m in ("cog", "median_calls")]
     seed = Path(run["run_dir"]).resolve().name.removeprefix("seed-")
     return [

@@ -202,6 +202,11 @@ class Task(ABC):
         budget = _budget(max_iter)
         return self._map(label, self.optimize_batch, starts, conditions, budget, tolerance)
 
+    def warm_up(self, conditions: Conditions) -> None:
+        """Load the optimizer's kernels in a worker for each case, so that no timing holds that."""
+        if self._substitute is None and not self.is_foreign:
+            self._map("Loading", self.refine_batch, None, conditions, 2)
+
     def references(self, conditions: Conditions) -> list[Trajectory]:
         """What the dataset holds for these cases."""
         return self._map("Optimizing", self._references, None, conditions)

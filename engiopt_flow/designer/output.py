@@ -111,7 +111,7 @@ def _finish(
         record["solid"] = solid_record(solid, geometry)
         if solid.fault:
             kinds = [kind for kind in kinds if kind not in SOLID_FORMATS]
-        elif (pieces := record["solid"]["pieces"]) > 1:
+        elif (pieces := record["solid"]["pieces"]) > 1 and task.support(design.conditions):
             record["notes"].append(
                 f"The solid is {pieces} separate pieces, since no load needs a link between them."
             )

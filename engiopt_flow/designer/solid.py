@@ -232,9 +232,10 @@ def _checked_solid(task: Task, design: Design, density: Array) -> Solid:
             "the supports. Add a load case that needs the others, or keep a link to them."
         )
     elif not objective <= design.objective + tolerated * abs(design.objective):
+        sign = -1 if task.maximizes else 1
         fault = (
-            f"The solid is weaker than its densities: its objective is {objective:.5g}, against "
-            f"{design.objective:.5g}. {remedy}"
+            f"The solid is weaker than its densities: its {task.maximizes or 'objective'} is "
+            f"{sign * objective:.5g}, against {sign * design.objective:.5g}. {remedy}"
         )
     elif abs(volume / design.volume - 1) > TOLERATED_VOLUME:
         fault = f"The solid's volume is {volume:.3g}, and not {design.volume:.3g}. {remedy}"

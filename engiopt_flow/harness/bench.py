@@ -78,9 +78,7 @@ class Bench:
         first, inverse = distinct_rows(*pairs.arrays())
         with progress.shown_by(progress.silent):
             objectives = task.simulate(pairs.designs[first], pairs.conditions.take(first))
-            # Loads the optimizer's kernels, off the clock.
-            if task.backend == "native" and not task.is_foreign:
-                task.refine(None, pairs.conditions.take(first[: task.workers]), 2)
+            task.warm_up(pairs.conditions.take(first[: task.workers]))
         return objectives[inverse]
 
     def trained_on(self) -> Array:

@@ -36,7 +36,7 @@ class Result:
     rows: dict[str, dict[str, float]]
     """The metrics of "model", "model+polish", "cold", "nearest", "nearest+polish", "reference"."""
     costs: dict[str, dict[str, float]]
-    """The timings of the same rows, which unlike the metrics differ from one run to the next."""
+    """What reaching the target takes for the same rows. Its seconds differ from run to run."""
     split: str
     trial: Record
     """How the pairs differ from the protocol's, and under "trained_on" those seen in training."""

@@ -111,7 +111,7 @@ def _readme(card: Record) -> str:
     ]
     if scores:
         shown = [
-            name for name in ("cog", "fog", "median_calls", "mmd") if name in scores["metrics"]
+            name for name in ("cog", "fog", "reached_target", "mmd") if name in scores["metrics"]
         ]
         lines.append(f"\nIts scores on {settings['protocol']['pairs']} {scores['split']} pairs:\n")
         lines.append("| metric | value |\n|---|--:|")

@@ -10,7 +10,7 @@ import numpy as np
 
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.results.metrics import history_metrics
+from engiopt_flow.results.metrics import history_metrics, median_calls
 from engiopt_flow.results.published import MAIN_SAMPLING, comparable_result, departures
 from engiopt_flow.results.rows import ROWS, Row, describe_pairs
 from engiopt_flow.system import storage
@@ -200,10 +200,11 @@ def _model_key(entry: Entry) -> str:
 
 def _record(place: Evaluation) -> Record:
     record = place.record()
-    if "median_calls" not in record["metrics"]:  # it is from an earlier release
+    if not record["costs"]:  # it is from an earlier release
         spent = np.array([record["metrics"].get("start_calls", 0.0)])
-        derived = history_metrics(replace(place.histories(), start_calls=spent))
-        record["metrics"] = derived | record["metrics"]
+        cases = replace(place.histories(), start_calls=spent)
+        record["metrics"] = history_metrics(cases) | record["metrics"]
+        record["costs"] = {"median_calls": median_calls(cases)}
     return record
 
 

@@ -151,6 +151,7 @@ def sweep_curves(sweep: Sweep, _: Section) -> Figure:
                 style["linestyle"] = "--" if found[0].row.polished else "-"
                 _band(axis, places, list(found), metric, **style)
             if not isinstance(values[0], str):
+                axis.update_datalim([(min(values), 0), (max(values), 0)], updatey=False)
                 axis.set_xscale("log" if 0 < 4 * min(values) <= max(values) else "linear")
                 axis.set_xticks(values, [f"{value:g}" for value in values])
             low, high = axis.get_ylim()

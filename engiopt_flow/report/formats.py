@@ -45,6 +45,8 @@ def to_csv(table: Table) -> str:
             if part == "value" or not all(map(math.isnan, values)):
                 name = heading if part == "value" else f"{heading} {part}"
                 columns.append([name, *("" if math.isnan(value) else value for value in values)])
+        if any(map(is_best, cells)):
+            columns.append([f"{heading} best", *("yes" * is_best(cell) for cell in cells)])
     return csv_text(zip(*columns, strict=True))
 
 

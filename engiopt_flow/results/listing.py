@@ -53,9 +53,6 @@ def describe_run(folder: RunFolder) -> Record:
     for split in ("test", "val"):
         rows = {(r["source"], r["polished"]): r for r in own if r["split"] == split}
         if rows.keys() >= set(ROWS):
-            return facts | {
-                "state": "finished",
-                "split": split,
-                "metrics": rows[ROWS[0]]["metrics"],
-            }
+            scores = {group: rows[ROWS[0]][group] for group in ("metrics", "costs")}
+            return facts | {"state": "finished", "split": split, **scores}
     return facts | {"state": "scoring"}

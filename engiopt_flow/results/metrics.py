@@ -119,7 +119,6 @@ def history_metrics(cases: Cases) -> dict[str, float]:
         "iog": early[0],
         **{f"gap_after_{count}_calls": early[count - 1] for count in (1, 2, 5, 10)},
         "objective": (cases.final_gaps() + cases.reference_objectives).mean(),
-        "median_calls": np.median(np.nan_to_num(calls, nan=np.inf) + cases.start_calls),
         "reached_target": np.isfinite(calls).mean(),
         "start_calls": cases.start_calls.mean(),
         "failed": cases.failed.sum(),
@@ -148,10 +147,16 @@ def summarize(
     return history_metrics(cases) | {name: float(value) for name, value in values.items()}
 
 
+def median_calls(cases: Cases) -> float:
+    """With those for making the start. It is infinite if half of the pairs miss the target."""
+    return float(np.median(np.nan_to_num(cases.calls_to_target(), nan=np.inf) + cases.start_calls))
+
+
 def costs(cases: Cases, start_seconds: float, call_seconds: float) -> dict[str, float]:
-    """Seconds for one pair on one core. Reaching step t takes t + 1 solves."""
+    """For one pair, on one core. Reaching step t takes t + 1 solves."""
     steps = np.median(np.nan_to_num(cases.calls_to_target(), nan=np.inf))
     return {
+        "median_calls": median_calls(cases),
         "start_seconds": start_seconds,
         "call_seconds": call_seconds,
         "seconds_to_target": float(start_seconds + (steps + 1) * call_seconds),

@@ -20,7 +20,9 @@ _MARKERS = ("s", 50), (">", 36), ("^", 28), ("D", 10), ("o", 6)
 
 def draw_designs(*parts: Any) -> bytes:
     """`design_figure` as a PNG."""
-    design_figure(*parts).savefig(buffer := io.BytesIO(), format="png", dpi=100)
+    design_figure(*parts).savefig(
+        buffer := io.BytesIO(), format="png", dpi=100, bbox_inches="tight"
+    )
     return buffer.getvalue()
 
 

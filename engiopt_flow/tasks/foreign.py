@@ -66,6 +66,10 @@ class ForeignTask(Task):
         self._weights(self.spec.parse({}).rows()[0])
         self._engibench = engibench.EngiBenchBackend(self)
 
+    def __reduce__(self) -> Any:
+        # Through an instance, since that is how a worker finds a class in a user's file.
+        return _blank, (object.__new__(self.wrapped), self.name), vars(self)
+
     def coarser(self) -> None:
         """Its grid is its own."""
 
@@ -168,12 +172,12 @@ def _spec(name: str, space: Any, defaults: dict[str, Any]) -> Spec:
             raise InputError(f"its condition {key} is neither a number nor an array on its grid.")
         if array.ndim:
             is_mask = array.dtype.kind != "f" and bool(np.isin(array, (0, 1)).all())
-            limits = (0, 1) if is_mask else (-np.inf, np.inf)
-            fields.append(Field(key, partial(_constant, array), *limits, is_mask, is_nodal))
+            low, high = (0, 1) if is_mask else (-np.inf, np.inf)
+            fields.append(Field(key, partial(_constant, array), low, high, is_mask, is_nodal))
         else:
             is_flag = array.dtype.kind == "b"
-            limits = (0, 1) if is_flag else (-1e300, 1e300)
-            conditions.append(Condition(key, float(array), *limits, flag=is_flag))
+            low, high = (0, 1) if is_flag else (-1e300, 1e300)
+            conditions.append(Condition(key, float(array), low, high, flag=is_flag))
     bounds = float(space.low.min()), float(space.high.max())
     volume = next((item.name for item in conditions if item.name in _VOLUMES), None)
     return Spec(name, tuple(space.shape), tuple(conditions), bounds, volume, tuple(fields))
@@ -198,3 +202,7 @@ def _task_of(kind: Any, name: str) -> type[Task]:
     members = {"default_spec": spec, "wrapped": kind, "__module__": __name__}
     members["maximizes"] = score if way.name == "MAXIMIZE" and not others else None
     return type(kind.__name__, (ForeignTask,), members)
+
+
+def _blank(problem: Any, name: str) -> Task:
+    return object.__new__(_task_of(type(problem), name))

@@ -1,6 +1,6 @@
 """EngiBench's Photonics2D, versions 0 and 1."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -27,6 +27,11 @@ _QUICK = {"train_rows": 1000, "epochs": 120, "eligible_from": 100, "shortlist": 
 def _wavelength(port: int, default: float) -> Condition:
     meaning = f"The wavelength that should leave through port {port}, in µm."
     return Condition(f"lambda{port}", default, 0.5, 3.0, unit="µm", meaning=meaning)
+
+
+def _edges(design: Array, _: Row) -> Iterator[Array]:
+    """The few grey cells tune a resonance, so the best way to round them varies."""
+    yield from (design.clip(0.05, 0.95), design, design.round(), design.clip(0.2, 0.8))
 
 
 class Photonics2D(Task):
@@ -74,10 +79,8 @@ class Photonics2D(Task):
 
     @property
     def aids(self) -> DesignAids:
-        return DesignAids(
-            simulate_solids=self._simulate_solids,
-            remedy=lambda _: "Raise --blur-radius, or change --max-iter.",
-        )
+        remedy = "Change --max-iter, which leads to another optimum, or write the densities."
+        return DesignAids(self._simulate_solids, _edges, remedy=lambda _: remedy)
 
     def coarser(self) -> None:
         """A cell is 40 nm on every grid, so a smaller grid is another device."""
@@ -132,15 +135,14 @@ class Photonics2D(Task):
     def recipe(self) -> Recipe:
         """A pair of wavelengths has all five radii, and lies in one split."""
         rng = np.random.RandomState(42)
-        first, second = rng.uniform(0.5, 1.25, 20).round(4), rng.uniform(0.75, 1.5, 20).round(4)
+        first, second = np.linspace(0.5, 1.25, 20).round(4), np.linspace(0.75, 1.5, 20).round(4)
         columns = np.meshgrid(first, second, np.arange(5), indexing="ij")
         pairs = np.split(rng.permutation(400), [320, 360])
         rows = [rng.permutation((5 * chosen[:, None] + np.arange(5)).ravel()) for chosen in pairs]
         return Recipe(
             {name: column.ravel() for name, column in zip(self.spec.names, columns, strict=True)},
             dict(zip(("train", "val", "test"), rows, strict=True)),
-            "computed from this package's own draw of wavelengths, since the published one had no "
-            "seed",
+            "computed from this package's own recipe, since the published wavelengths had no seed",
         )
 
     def published(self) -> Any:

@@ -67,7 +67,7 @@ def test_mmd_is_a_symmetric_distance(seed):
 
 def test_the_default_protocol_is_the_papers():
     protocol = Protocol()
-    assert list(vars(protocol).values()) == [500, 32, None, 10, 80, 25, 5, 50, 100, None]
+    assert list(vars(protocol).values()) == [500, 32, None, False, 10, 80, 25, 5, 50, 100, None]
     assert np.array_equal(protocol.draw("test", 243, 3), np.random.default_rng(3).choice(243, 50))
     assert np.array_equal(protocol.draw("val", 728, 3), np.random.default_rng(126).choice(728, 50))
     assert generation_seed("test", 3) == 2003

@@ -95,3 +95,48 @@ def test_only_the_named_package_is_downloaded(hub):
     assert fetched == {"/owner/models/resolve/main/beams/seed_1"}
     offline = hub.environment | {"HF_HUB_OFFLINE": os.environ["HF_HUB_OFFLINE"]}
     assert command(*arguments, env=offline).returncode == 0
+
+
+def test_a_short_name_scores_the_papers_model_on_the_papers_data(hub):
+    weights = io.BytesIO()
+    torch.save({"generator": GanGenerator((50, 100), 4, 8, 32, "sigmoid").state_dict()}, weights)
+    config = {"problem_id": "beams2d", "seed": 4, "generator_output_activation": "sigmoid"}
+    folder = "beams2d/selected/v1/activation_sigmoid/seed_4"
+    hub.repositories["IDEALLab/engiopt-engopt2026-cgan-cnn-2d"] = {
+        f"{folder}/generator.pth": weights.getvalue(),
+        f"{folder}/run_config.json": json.dumps(config).encode(),
+    }
+    hub.repositories["IDEALLab/beams_2d_50_100_v0"] = parquet_files((50, 100), rmin=2, forcedist=0)
+    flags = "--seed", 4, "--max-iter", 2, "--workers", 1, "--json"
+    result = command("evaluate", "paper:cgan", *flags, env=hub.environment)
+    record = json.loads(result.stdout)["record"]
+    assert (record["preset"], record["seed"], record["data"]["source"]) == ("paper", 4, "hub")
+    assert any("638ec26ff3ef1d3d75c4775f6712140aad7c9172" in path for _, path in hub.requests)
+
+
+def test_the_papers_flows_are_found_by_solver():
+    address = client.paper_address("paper:cfm", "heatconduction2d", {"solver": "rk4", "seed": 10})
+    assert address.endswith("flow-matching-2d-cond/heatconduction2d/selected/v1/rk4_8/seed_10")
+    for problem, settings in (("beams2d", {"steps": 5}), ("beams3d", {}), ("beams2d", {"seed": 0})):
+        with pytest.raises(ef.InputError):
+            client.paper_address("paper:cfm", problem, settings)
+
+
+def test_each_version_of_photonics_has_its_own_published_data(hub):
+    for number in (0, 1):
+        files = parquet_files((120, 120), lambda1=1, lambda2=1.2, blur_radius=2 + number)
+        hub.repositories[f"IDEALLab/photonics_2d_120_120_v{number}"] = files
+    first, second = (
+        json.loads(info(hub, "--problem", "photonics2d", "--version", n).stdout)["splits"]
+        for n in (0, 1)
+    )
+    assert first["test"]["digest"] != second["test"]["digest"]
+
+
+def test_published_masks_are_read_from_nested_lists(hub):
+    row = ef.load_task("thermoelastic2d").spec.parse({}).rows()[0]
+    masks = {name: value.astype(int).tolist() for name, value in row.items() if np.ndim(value)}
+    files = parquet_files((64, 64), rmin=1.1, weight=0.5, nelx=64, strain=[[0.0]], **masks)
+    hub.repositories["IDEALLab/thermoelastic_2d_v0"] = files
+    result = info(hub, "--problem", "thermoelastic2d")
+    assert json.loads(result.stdout)["splits"]["train"]["rows"] == 2, result.stderr

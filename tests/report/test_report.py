@@ -160,7 +160,7 @@ def test_the_latex_compiles_whatever_the_names(smoke, engiopt):
     assert engiopt("report", "runs")[0] == 0
     inputs = "".join(rf"\input{{{file.as_posix()}}}" for file in Path().rglob("*.tex"))
     Path("paper.tex").write_text(
-        rf"\documentclass{{article}}\usepackage{{booktabs,adjustbox}}"
+        rf"\documentclass{{article}}\usepackage{{booktabs,adjustbox}}\graphicspath{{{{report/}}}}"
         rf"\begin{{document}}{inputs}\end{{document}}"
     )
     subprocess.run(["pdflatex", "-halt-on-error", "paper.tex"], check=True, timeout=120)
@@ -178,9 +178,9 @@ def test_every_table_names_its_split(smoke, engiopt, monkeypatch, split, word):
     smoke(split=split)
     assert engiopt("report", "runs")[0] == 0
     files = list(Path("report/tables").iterdir())
-    assert len(files) == 12
+    assert len(files) == 21
     for file in files:
-        assert re.search(rf",{word}\n|\| {word} \||on {word} pairs", file.read_text("utf-8"))
+        assert re.search(rf",{word}\n|\| {word} \||on 3 {word} pairs", file.read_text("utf-8"))
         assert split == "test" or "published" not in file.read_text("utf-8")
 
 
@@ -209,3 +209,59 @@ def test_the_papers_row_is_the_one_for_the_same_solver(smoke, engiopt, monkeypat
     assert papers_row() == ["1.17"]
     assert papers_row("--solver", "midpoint", "--steps", 8) == ["1.15"]
     assert papers_row("--solver", "rk4") == papers_row("--split", "val") == []
+
+
+def test_rows_are_chosen_renamed_and_ordered_and_the_csv_keeps_every_case(smoke, engiopt):
+    results = [smoke(width=width) for width in (16, 24)]
+    rows = "cold start", "cfm (width=24) + polish=Ours = best", "cfm (width=16)"
+    assert engiopt("report", "runs", "--rows", *rows)[0] == 0
+    assert [row["start"] for row in table("savings")] == ["cold start", "Ours = best", rows[2]]
+    cases = table("../cases")
+    assert len(cases) == 8 * 3
+    cogs = [float(case["cog"]) for case in cases if case["start"] == rows[2]]
+    assert np.median(cogs) == pytest.approx(results[0].metrics["cog"])
+    status, _, error = engiopt("report", "runs", "--rows", "cold")
+    assert (status, "cold start" in error) == (2, True)
+
+
+@pytest.mark.parametrize(("noise", "is_marked"), [(0.01, True), (50, False)])
+def test_the_best_is_marked_only_clear_of_noise(smoke, engiopt, noise, is_marked):
+    for seed, luck in enumerate((-1, 0, 1)):
+        file = smoke("nearest", seed=seed).run_dir / "eval/test-cold/metrics.json"
+        others = [
+            json.loads(f.read_text())["metrics"]["fog"]
+            for f in file.parent.parent.glob("*-nearest/metrics.json")
+        ]
+        record = json.loads(file.read_text())
+        record["metrics"]["fog"] = others[0] - 5 + noise * luck
+        file.write_text(json.dumps(record))
+    assert engiopt("report", "runs", "--rows", "cold start", "nearest neighbour")[0] == 0
+    assert bool(table("table1-optimization")[0].get("FOG best")) == is_marked
+
+
+def test_polished_rows_are_compared_and_no_row_with_itself_and_no_table_is_empty(smoke, engiopt):
+    for name in ("nearest", "uniform", "cfm"):
+        smoke(name)
+    assert engiopt("report", "runs")[0] == 0
+    pairs = {(row["first"], row["second"]) for row in table("differences")}
+    assert ("cfm + polish", "nearest neighbour + polish") in pairs
+    assert not pairs & {("nearest", "nearest neighbour"), ("uniform", "cold start")}
+    page = Path("report/report.html").read_text(encoding="utf-8")
+    assert "Table 3" not in page and "<tbody>\n</tbody>" not in page
+
+
+def test_a_study_gives_a_ranking_a_curve_and_a_table_of_other_cases(engiopt):
+    Path("far.csv").write_text("volfrac\n0.6\n0.7\n")
+    Path("study.toml").write_text(
+        'generators = ["nearest"]\npreset = "smoke"\nshape = "10x20"\ntiming = false\n'
+        'options = { train_rows = [2, 16] }\nevaluate = [{ cases = "far.csv" }]\n'
+    )
+    assert engiopt("study", "study.toml")[0] == engiopt("report", "runs")[0] == 0
+    ranked = [row for row in table("ranking") if row["start"] == "nearest"]
+    assert [row["problem"] for row in ranked[::2]] == [
+        "beams2d (10x20)",
+        "beams2d (10x20, far.csv)",
+    ]
+    assert [row["rank"] for row in ranked] == ["1", "2"] * 2
+    assert float(ranked[0]["COG"]) < float(ranked[1]["COG"])
+    assert Path("report/figures/1-sweep-train_rows.pdf").read_bytes().startswith(b"%PDF")

@@ -1,10 +1,12 @@
 """Thermoelasticity against EngiBench, closed forms and finite differences, and its traps."""
 
+import json
 from pathlib import Path
 
 import datasets
 import numpy as np
 import pytest
+from support import MEAN_PLUGIN
 
 import engiopt_flow as ef
 from engiopt_flow.core.fields import channels, nearest
@@ -204,3 +206,55 @@ def test_design_ends_below_engibenchs_optimizer_on_the_correct_physics(name, sha
     assert design.objective < 1.05 * rival
     assert design.volume == pytest.approx(row["volfrac"], rel=1e-3)
     assert Path("plate.png").exists()
+
+
+def test_a_trajectory_keeps_both_compliances():
+    [found] = ef.load_task("thermoelastic2d", workers=1).refine(None, {}, 1)
+    first = [found.components[f"{name}_compliance"][0] for name in ("structural", "thermal")]
+    assert first == pytest.approx([555.4697099, 474.3163656], rel=1e-8)
+
+
+def test_the_first_solve_is_counted_for_a_generator_that_reads_it_and_for_no_other():
+    settings = {"problem": "thermoelastic2d", "preset": "smoke", "shape": (10, 10), "workers": 1}
+    masks = ef.run("cfm", inputs=("volfrac", "fixed_elements"), **settings)
+    Path("mean.py").write_text(MEAN_PLUGIN)
+    found = [masks, ef.run("./mean.py:Mean", **settings), ef.run("cfm", **settings)]
+    assert [result.metrics["start_calls"] for result in found] == [0, 0, 1]
+
+
+def test_the_first_solve_is_hottest_far_from_the_sink_and_strained_most_at_the_support():
+    task = ef.load_task("thermoelastic2d", (8, 12), workers=1)
+    row = {"heatsink_elements": marked((13, 9), (12, 0)), "weight": 1}
+    row |= {"fixed_elements": marked((13, 9), (0, 7), (0, 8))}
+    fields = dict(
+        zip(task.spec.solved, task.first_solve(task.spec.parse(row).rows()[0]), strict=True)
+    )
+    peaks = {name: np.unravel_index(field.argmax(), (8, 12)) for name, field in fields.items()}
+    assert (peaks["temperature"], peaks["heat_flux"]) == ((7, 0), (0, 11))
+    assert peaks["strain_energy"] == (7, 0)
+
+
+def test_the_coarse_start_moves_the_masks_and_beats_the_cold_one():
+    result = ef.run("coarse", "thermoelastic2d", "smoke", shape=(24, 24), pairs=6, workers=1)
+    assert result.metrics["iog"] < result.rows["cold"]["iog"] / 3
+    assert result.metrics["start_calls"] > 0
+
+
+def test_the_command_takes_masks_from_files_and_a_table_notices_a_changed_one(engiopt):
+    flags = "--problem", "thermoelastic2d", "--shape", "12x12", "--heatsink-elements", "sinks.npy"
+    np.save("sinks.npy", sinks := marked((13, 13), (3, 0), (4, 0)))
+    [found] = json.loads(engiopt("design", *flags, "--json", "--out", "a.png")[1])
+    [expected] = ef.design("thermoelastic2d", {"heatsink_elements": sinks}, shape=(12, 12))
+    assert found["objective"] == expected.objective
+    Path("cases.csv").write_text("volfrac\n0.3\n")
+    table = "design", *flags, "--conditions", "cases.csv", "--out", "parts"
+    assert engiopt(*table)[0] == 0
+    np.save("sinks.npy", sinks.T)
+    assert "other settings" in engiopt(*table)[2]
+    np.save("sinks.npy", np.array([print]))
+    assert engiopt("design", *flags)[0] == 2
+
+
+def test_a_solid_that_heat_ruins_says_why(engiopt):
+    status, _, error = engiopt("design", "--problem", "thermoelastic2d", "--out", "a.svg")
+    assert (status, "--weight 1" in error) == (1, True)

@@ -111,12 +111,13 @@ class Wave:
 
     def _ports(self) -> Array:
         """(cells, 2): the guide's lowest mode at the source, and at the probe."""
-        permittivity = 1 + CONTRAST * np.pad(np.ones(_GUIDE), _CLADDING)
-        ring = np.roll(np.eye(len(permittivity)), 1, axis=0)
-        mode = np.linalg.eigh(ring + ring.T + np.diag(self._number**2 * permittivity))[1][:, -1]
-        ports, guides = np.zeros((*self._layout.shape, 2)), self._layout.guides
-        ports[_ABSORBER + 1, guides[0] - _CLADDING :][: len(mode), 0] = mode
-        ports[-_ABSORBER - 1, guides[self._port] - _CLADDING :][: len(mode), 1] = mode
+        layout = self._layout
+        ports, ring = np.zeros((*layout.shape, 2)), np.roll(np.eye(_GUIDE + 2 * _CLADDING), 1, 0)
+        ends = (_ABSORBER + 1, layout.guides[0]), (-_ABSORBER - 1, layout.guides[self._port])
+        for end, (row, first) in enumerate(ends):
+            cut = row, slice(first - _CLADDING, first + _GUIDE + _CLADDING)
+            squares = self._number**2 * (1 + CONTRAST * layout.regions.fixed[cut])
+            ports[*cut, end] = np.linalg.eigh(ring + ring.T + np.diag(squares))[1][:, -1]
         return ports.reshape(-1, 2)
 
     @cached_property
