@@ -2,7 +2,7 @@
 
 pytest benchmarks            # everything
 pytest benchmarks --short    # under five minutes on two cores
-pytest benchmarks -m cuda    # the GPU's share
+pytest -m cuda tests benchmarks    # all that needs a GPU, in under ten minutes
 """
 
 import os
@@ -16,6 +16,8 @@ import pytest  # noqa: E402
 import torch  # noqa: E402
 
 RESULTS = []
+LABEL = 58
+"""Every line begins with a label of this width."""
 
 
 def pytest_addoption(parser):
@@ -53,7 +55,7 @@ def compare(benchmark):
             started = time.perf_counter()
             _finished(peer)
             peer_times.append(time.perf_counter() - started)
-        line = f"{label:58} {seconds:8.4f} s"
+        line = f"{label:{LABEL}.{LABEL}} {seconds:8.4f} s"
         if peer:
             ratio = benchmark.extra_info["ratio"] = min(peer_times) * scale / seconds
             line += f" {ratio:8.2f}x {peer_name}"
@@ -72,5 +74,7 @@ def pytest_terminal_summary(terminalreporter):
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     terminalreporter.section(f"side by side on {hardware_name(device)}")
+    terminalreporter.line("| work | result |\n|---|---|")
     for line in RESULTS:
-        terminalreporter.line(line)
+        cells = (" ".join(part.split()) for part in (line[:LABEL], line[LABEL:]))
+        terminalreporter.line("| {} | {} |".format(*cells))

@@ -15,7 +15,11 @@ from engiopt_flow.networks.unet import stock_unet
 from engiopt_flow.plugins import registry
 
 CUDA = pytest.param("cuda", marks=pytest.mark.cuda)
-GENERATORS = [e.name for e in registry.catalogue().entries["generator"] if ":" not in e.name]
+GENERATORS = [
+    e.name
+    for e in registry.catalogue().entries["generator"]
+    if e.name not in ("engiopt:NAME", "coarse")
+]
 
 
 def prepared(name, device, rows=50, **settings):
@@ -34,15 +38,20 @@ def stock_copy(model):
     return stock.to(model.device)
 
 
-@torch.no_grad()
 def stock_euler(stock, conditions, steps):
+    """The call that the paper times, with the conditions already on the device."""
     token = torch.tensor(conditions.matrix(), dtype=torch.float32, device=stock.device)[:, None]
-    torch.manual_seed(0)
-    x = torch.randn(len(token), 1, 50, 100, device=stock.device)
-    for step in range(steps):
-        time = torch.full((len(x),), 999 * step / steps, device=x.device)
-        x = x + stock(x, time, token).sample / steps
-    return x[:, 0].cpu().numpy()
+
+    @torch.no_grad()
+    def sample():
+        rng = torch.Generator(stock.device).manual_seed(0)
+        x = torch.randn(len(token), 1, 50, 100, device=stock.device, generator=rng)
+        for step in range(steps):
+            time = torch.full((len(x),), 999 * step / steps, device=x.device)
+            x = x + stock(x, time, token).sample / steps
+        return x[:, 0]
+
+    return sample
 
 
 @pytest.mark.parametrize("device", ["cpu", CUDA])
@@ -86,9 +95,9 @@ def test_unet_sampling(compare, short, device, settings, target):
     rows, steps = (50, 32) if device == "cuda" else (8, 2 if short else 4)
     model, pairs = prepared("cfm", device, rows, preset="paper", steps=steps, **settings)
     model.scaling.low.zero_(), model.scaling.high.fill_(1)
-    ours = partial(model.sample, pairs.conditions, 0)
-    peer = partial(stock_euler, stock_copy(model).eval(), pairs.conditions, steps)
-    error = np.abs(ours() - peer()).max()
+    ours = model.timed_call(pairs.conditions)
+    peer = stock_euler(stock_copy(model).eval(), pairs.conditions, steps)
+    error = (ours()[0] - peer()).abs().max().item()
     assert settings or device == "cuda" or error < 1e-4
     kind = (
         " ".join(name if value is True else value for name, value in settings.items()) or "float32"
@@ -97,9 +106,15 @@ def test_unet_sampling(compare, short, device, settings, target):
     compare(label, ours, peer, f"stock float32; differs by {error:.0e}", target, peer_rounds=2)
 
 
-@pytest.mark.parametrize("device", ["cpu", CUDA])
-def test_unet_training(compare, device):
-    rows, precision = (32, "bfloat16") if device == "cuda" else (4, "float32")
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [
+        ("cpu", "float32"),
+        *(pytest.param("cuda", p, marks=pytest.mark.cuda) for p in ("float32", "bfloat16")),
+    ],
+)
+def test_unet_training(compare, device, precision):
+    rows = 32 if device == "cuda" else 4
     model, pairs = prepared("cfm", device, rows, preset="paper", train_precision=precision)
     batch, stock = pairs.take(np.arange(rows)), stock_copy(model)
     optimizer, (x1, conditions) = torch.optim.AdamW(stock.parameters(), 4e-4), model.tensors(batch)
@@ -116,7 +131,7 @@ def test_unet_training(compare, device):
     ours(), peer()
     label, target = (
         f"U-Net training step of {rows}, {precision}, {device}",
-        "2x" * (device == "cuda"),
+        "2x" * (precision == "bfloat16"),
     )
     compare(label, ours, peer, "stock float32", target, peer_rounds=2)
 
@@ -132,9 +147,9 @@ def test_compact_against_the_unet(compare):
     compact, pairs = prepared("cfm", "cpu")
     stock, few = stock_unet((50, 100), 4).eval(), pairs.conditions.take(slice(2))
     ours = partial(compact.sample, pairs.conditions, 0)
-    ours(), stock_euler(stock, few, 1)
+    ours(), stock_euler(stock, few, 1)()
     label, peer = "compact flow, 50 samples, Euler 32", "stock U-Net, per sample (2 timed)"
-    compare(label, ours, partial(stock_euler, stock, few, 32), peer, "1000x", scale=25)
+    compare(label, ours, stock_euler(stock, few, 32), peer, "1000x", scale=25)
 
 
 def test_sampling_memory(note):

@@ -4,6 +4,7 @@ import itertools
 import subprocess
 import sys
 import time
+from functools import partial
 
 import numpy as np
 import pytest
@@ -21,7 +22,7 @@ def random_beams(count, **fixed):
 @pytest.mark.parametrize(
     ("label", "shape", "cases", "overhang", "budgets", "target"),
     [
-        ("50x100", (50, 100), 48, False, (100, 20), "15x"),
+        ("50x100", (50, 100), 48, False, (100, 20), "20x"),
         ("overhang", (50, 100), 16, True, (25, 10), "10x"),
         ("100x200", (100, 200), 16, False, (15, 5), "10x"),
         ("50x100", (50, 100), 1, False, (100, 100), "5x"),
@@ -135,3 +136,37 @@ def test_thermoelastic(compare, short, name, target):
         "EngiBench",
         target,
     )
+
+
+def test_photonics(compare, short):
+    """Ours includes condensing both wavelengths. EngiBench's steps all cost the same."""
+    ours, peer = (
+        ef.load_task("photonics2d", None, b, 1, version=0) for b in ("native", "engibench")
+    )
+    steps, lengths = 4 if short else 20, itertools.count(0.6, 0.05)
+    ours.refine(None, {}, 2)
+    compare(
+        "photonics2d, 200 cold steps",
+        lambda: ours.refine(None, {"lambda1": next(lengths), "lambda2": next(lengths) + 0.5}, 200),
+        lambda: peer.refine(None, {}, steps),
+        f"EngiBench, from {steps} steps",
+        "150x",
+        scale=200 / steps,
+    )
+
+
+@pytest.mark.parametrize("shape", [(50, 100), (100, 200)])
+def test_engibenchs_interface(compare, short, shape):
+    from engiopt_flow.problems import Beams2D
+
+    sizes = {"nely": shape[0], "nelx": shape[1]}
+    config = {"volfrac": 0.3, "forcedist": 0.25} | ({"max_iter": 10} if short else {})
+    found = {}
+
+    def optimize(kind):
+        found[kind] = [s.obj_values for s in kind(config=sizes).optimize(None, config)[1]]
+
+    optimize(Beams2D)
+    ours, peer = (partial(optimize, kind) for kind in (Beams2D, Beams2D.replaces))
+    compare(f"Beams2D().optimize, {shape[0]}x{shape[1]}", ours, peer, "EngiBench", "10x")
+    np.testing.assert_allclose(found[Beams2D], found[Beams2D.replaces], rtol=1e-6)

@@ -28,6 +28,13 @@ def test_examples(page, engiopt):
         assert Path(mentioned).exists()
 
 
+def test_the_example_of_engibenchs_interface():
+    text = (ROOT / "docs" / "engibench.md").read_text(encoding="utf-8")
+    [code] = re.findall(r"^```python\n(.*?)^```", text, re.M | re.S)
+    exec(code, names := {})
+    assert names["design"].mean() == pytest.approx(0.3, abs=1e-3)
+
+
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_links(page):
     for file, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):

@@ -1,6 +1,5 @@
 """What a person sees: progress on stderr, and results on stdout."""
 
-import logging
 import sys
 import textwrap
 import time
@@ -57,22 +56,11 @@ def bar(label: str, total: int, done: int) -> Iterator[progress.Advance]:
             yield advance
 
 
-class _Notices(logging.Handler):
-    def emit(self, record: logging.LogRecord) -> None:
-        print(record.getMessage(), file=sys.stderr, flush=True)
-
-
 @contextmanager
 def working() -> Iterator[None]:
     """Show progress, and keep whatever a plugin prints off stdout."""
-    handler = _Notices()
-    progress.log.addHandler(handler)
-    progress.log.setLevel(logging.INFO)
-    try:
-        with progress.shown_by(bar), redirect_stdout(sys.stderr):
-            yield
-    finally:
-        progress.log.removeHandler(handler)
+    with progress.notices_on_stderr(), progress.shown_by(bar), redirect_stdout(sys.stderr):
+        yield
 
 
 def print_table(

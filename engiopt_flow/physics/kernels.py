@@ -16,7 +16,7 @@ import numba
 from numba.core.caching import FunctionCache
 from numba.core.serialize import dumps
 
-from engiopt_flow.system import storage
+from engiopt_flow.system import progress, storage
 from engiopt_flow.system.errors import EngioptError
 
 
@@ -25,6 +25,11 @@ def _build() -> str:
     """All that a kernel depends on, beside its signature and the processor."""
     sources = b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.rglob("*.py")))
     return f"{storage.checksum(sources)} {numba.__version__} {sys.version}"
+
+
+@cache
+def _announce_compiling() -> None:
+    progress.log.info("Compiling this problem's physics. It is done once, in under a minute.")
 
 
 class _Files:
@@ -41,6 +46,7 @@ class _Files:
             checksum, _, content = self._path(key).read_bytes().partition(b"\n")
             if checksum == storage.checksum(content).encode():
                 return pickle.loads(content)
+        _announce_compiling()
         return None
 
     def save(self, key: Any, kernel: Any) -> None:

@@ -1,6 +1,7 @@
 """How the library reports progress. It is silent unless a display is installed."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
@@ -45,3 +46,22 @@ def shown_by(display: Display) -> Iterator[None]:
         yield
     finally:
         _display.reset(token)
+
+
+class _Notices(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(record.getMessage(), file=sys.stderr, flush=True)
+
+
+@contextmanager
+def notices_on_stderr() -> Iterator[None]:
+    log.addHandler(handler := _Notices())
+    log.setLevel(logging.INFO)
+    try:
+        yield
+    finally:
+        log.removeHandler(handler)
+
+
+def shows_notices() -> bool:
+    return any(isinstance(handler, _Notices) for handler in log.handlers)

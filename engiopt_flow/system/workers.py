@@ -7,12 +7,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import BrokenExecutor, as_completed
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cache
 from typing import Any, TypeVar
 
+from engiopt_flow.system import progress
 from engiopt_flow.system.errors import EngioptError, InputError
 
 T = TypeVar("T")
@@ -73,12 +74,20 @@ def stopwatch() -> Iterator[Stopwatch]:
         watch.seconds += time.perf_counter() - started
 
 
-def _call(function: Callable[..., T], arguments: tuple[Any, ...], threads: int) -> tuple[T, float]:
+def _call(
+    function: Callable[..., T], arguments: tuple[Any, ...], threads: int, speaks: bool = False
+) -> tuple[T, float]:
+    """One worker `speaks` for all: its notices go to stderr."""
     token, started = _threads.set(threads), time.perf_counter()
     try:
-        return function(*arguments), time.perf_counter() - started
+        with progress.notices_on_stderr() if speaks else nullcontext():
+            return function(*arguments), time.perf_counter() - started
     finally:
         _threads.reset(token)
+
+
+def _speaks(index: int) -> bool:
+    return index == 0 and progress.shows_notices()
 
 
 def _pool_options() -> dict[str, Any]:
@@ -99,7 +108,9 @@ def in_background(
 
     pool = loky.ProcessPoolExecutor(len(calls), timeout=1, **_pool_options())
     try:
-        futures = [pool.submit(function, *call) for call in calls]
+        futures = [
+            pool.submit(_call, function, call, 1, _speaks(n)) for n, call in enumerate(calls)
+        ]
         yield lambda: not all(future.done() for future in futures)
     finally:
         pool.shutdown(kill_workers=True)
@@ -144,7 +155,7 @@ def compute(
     worked, started = 0.0, time.perf_counter()
     try:
         pending = {
-            pool.submit(_call, function, call, workers // busy): index
+            pool.submit(_call, function, call, workers // busy, _speaks(index)): index
             for index, call in enumerate(calls)
         }
         for future in as_completed(pending):

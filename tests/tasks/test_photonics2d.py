@@ -1,6 +1,7 @@
 """Photonics against EngiBench, its published histories and finite differences, and its traps."""
 
 import json
+import re
 from pathlib import Path
 
 import numpy as np
@@ -137,7 +138,7 @@ def test_design_keeps_the_peak_that_engibenchs_steps_lose_and_shows_it_unnegated
     assert (status, result["total_overlap"] > 6.6) == (0, True)
     assert result["objective"] == -result["total_overlap"]
     table = engiopt("design", *flags.split(), "--max-iter", 20)[1]
-    assert "total_overlap" in table and " -" not in table
+    assert "total_overlap" in table and not re.search(r" -\d", table)
     [usual] = ef.design("photonics2d", out="a.svg")
     assert usual.solid["objective"] < 0.9 * usual.objective
 
