@@ -2,7 +2,7 @@
 
     python tools/make_rows.py
 
-It computes the rows that the cache lacks, which takes about six minutes on two cores.
+It computes the rows that the cache lacks, which takes about five minutes on two cores.
 """
 
 import numpy as np
@@ -12,7 +12,7 @@ from engiopt_flow.cli.display import working
 from engiopt_flow.datasets.local import SHIPPED, LocalDataset
 from engiopt_flow.system import storage
 
-ROWS = {"beams2d": 2048, "heatconduction2d": 361}
+ROWS = {"beams2d": 1024, "heatconduction2d": 361}
 
 if __name__ == "__main__":
     SHIPPED.mkdir(exist_ok=True)

@@ -46,13 +46,7 @@ class Beams2D(StructuralTask):
     )
     revision = 1
     backends = {"engibench": engibench.EngiBenchBackend}
-    presets = {
-        "quick": {
-            "*": {"train_rows": 2048, "epochs": 100, "check_every": 10, "eligible_from": 80},
-            **{name: {"learning_rate": 5e-3} for name in ("cfm", "diffusion")},
-            "cgan": {"epochs": 40, "eligible_from": 30},
-        }
-    }
+    presets = {"quick": {"*": {"train_rows": 1024}, "cfm": {"eligible_from": 200}}}
 
     @property
     def aids(self) -> DesignAids:

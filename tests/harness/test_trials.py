@@ -182,7 +182,7 @@ def test_runs_are_listed_with_their_state(smoke, engiopt):
     assert engiopt("runs", "absent")[0] == 2
 
 
-@pytest.mark.parametrize(("problem", "row"), [("beams2d", 2047), ("heatconduction2d", 100)])
+@pytest.mark.parametrize(("problem", "row"), [("beams2d", 1023), ("heatconduction2d", 100)])
 def test_a_shipped_row_is_its_recipes(problem, row, empty_cache):
     task = ef.load_task(problem, workers=1)
     shipped = LocalDataset(task, shipped=True).pairs("train", np.array([row]))
