@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.3.0"
 
 if TYPE_CHECKING:
+    from engiopt_flow.accelerator import accelerate as accelerate
     from engiopt_flow.core.conditions import Condition as Condition
     from engiopt_flow.core.conditions import Conditions as Conditions
     from engiopt_flow.core.conditions import Field as Field
@@ -31,7 +32,6 @@ if TYPE_CHECKING:
     from engiopt_flow.harness.run import run as run
     from engiopt_flow.plugins.hooks import hookimpl as hookimpl
     from engiopt_flow.plugins.registry import load_task as load_task
-    from engiopt_flow.problems.replace import accelerate as accelerate
     from engiopt_flow.system.errors import EngioptError as EngioptError
     from engiopt_flow.system.errors import InputError as InputError
 
@@ -41,7 +41,7 @@ _HOMES = {
     "core.generator": ["Generator", "Trainable"],
     "harness.contract": ["check_generator"],
     "harness.export": ["export"],
-    "problems.replace": ["accelerate"],
+    "accelerator": ["accelerate"],
     "harness.load": ["load_generator"],
     "harness.run": ["evaluate", "run"],
     "plugins.hooks": ["hookimpl"],

@@ -9,8 +9,8 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
+from engiopt_flow.accelerator import accelerate
 from engiopt_flow.cli.display import bar
-from engiopt_flow.problems.replace import accelerate
 from engiopt_flow.system import progress
 from engiopt_flow.system.errors import InputError
 

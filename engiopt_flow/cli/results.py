@@ -119,6 +119,8 @@ def _notes(result: "Result") -> list[str]:
             notes.append(
                 f"{label}: {heavy:.0%} of starts have excess material, which can flatter COG."
             )
+    if "cases" in result.trial and "trained_on" not in result.trial:
+        notes.append("It is not known whether the model trained on any of these cases.")
     if seen := [result.trial["names"][case] for case in result.trial.get("trained_on", [])]:
         more = f" and {len(seen) - _NAMED_CASES} more" * (len(seen) > _NAMED_CASES)
         notes.append(

@@ -106,7 +106,7 @@ class Task(ABC):
     """Whether densities sit on the grid's nodes and not in its elements."""
     is_foreign: ClassVar[bool] = False
     """Whether its physics and data are another program's, whose every call may be slow."""
-    maximizes: ClassVar[str | None] = None
+    maximizes: str | None = None
     """If the objective is a negated score, that score's name. Tables then show the score."""
 
     def __init__(

@@ -96,8 +96,10 @@ class Designer:
             if shape is None and not issubclass(kind, PartTask):
                 shape = self._model.spec.shape
         self.task = kind(shape, "native", workers, **options)
-        if self.task.spec.fields and self._model and self.task.shape != self._model.spec.shape:
-            raise InputError("A problem with fields stays on its model's grid. Remove --shape.")
+        spec = self.task.spec
+        is_tied = spec.fields or any(c.whole and c.unit == ELEMENTS for c in spec.conditions)
+        if is_tied and self._model and spec.shape != self._model.spec.shape:
+            raise InputError(f"A model of {spec.name} serves only its own grid. Remove --shape.")
 
     @property
     def batch_size(self) -> int:

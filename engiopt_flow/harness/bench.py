@@ -116,7 +116,9 @@ class Bench:
             failures=np.array([_failure(trajectory) for trajectory in trajectories]),
         )
         calls = max(sum(len(trajectory.objectives) for trajectory in refined), 1)
-        self._latest = {key: (cases, watch.seconds / calls)}
+        # Another program may work in a container, whose processor time is not ours.
+        is_ours = task.backend == "native" and not task.is_foreign
+        self._latest = {key: (cases, (watch.cpu_seconds if is_ours else watch.seconds) / calls)}
         return self._latest[key]
 
     def score(
@@ -166,7 +168,7 @@ class Bench:
                 while done < min(len(conditions), 16) and seconds < 1:
                     with stopwatch() as watch:
                         done += len(task.reference_batch(conditions.take(slice(done, done + step))))
-                    seconds += watch.seconds
+                    seconds += watch.cpu_seconds
                 found = {"row_seconds": seconds / done}
                 with suppress(EngioptError, OSError):
                     storage.write_json(folder / "cost.json", found)

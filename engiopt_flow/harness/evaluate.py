@@ -140,7 +140,8 @@ class Evaluator:
         facts = dict(self._facts)
         if row.source == "model" and self._trial.samples > 1:
             facts["samples"] = self._trial.samples
-        if self._trial.cases:
+        is_unknown = row.source == "model" and self._experiment.trained_on == "own"
+        if self._trial.cases and not is_unknown:
             kind = self._experiment.choice.cls
             learned = row.source == "nearest" or (
                 row.source == "model" and (kind.needs_training_data or kind.trained_elsewhere)

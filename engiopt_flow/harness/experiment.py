@@ -195,8 +195,11 @@ class Experiment:
         if split not in self._benches:
             dataset, settings = self.dataset, self.settings()
             positions = self.protocol.draw(split, len(dataset.conditions(split)), self.seed)
-            physics = [settings[name] for name in ("problem", "problem_options", "backend")]
+            physics = [
+                settings[name] for name in ("problem", "shape", "problem_options", "backend")
+            ]
             physics += [self.code["task"], HARNESS_REVISION, self.inputs, library_versions()]
+            physics.append(hardware_name("cpu"))  # what is shared includes timings
             self._benches[split] = Bench(
                 self.task,
                 dataset,
@@ -229,6 +232,11 @@ class Experiment:
         calls = [(*benches, [*YARDSTICKS[n:], *YARDSTICKS[:n]]) for n in range(helpers)]
         is_busy = stack.enter_context(in_background(compute_ahead, calls))
         return lambda: is_busy() and len(data.missing("val", validation.positions)) > 0
+
+    def stop_helpers(self) -> None:
+        """With more than two cores, all of them together finish sooner than each helper alone."""
+        if self._ahead and self.task.workers > 2:
+            self._ahead[0].close()
 
     def new_generator(self) -> Generator:
         settings.enter_device(self.device)

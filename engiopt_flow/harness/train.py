@@ -18,6 +18,7 @@ from engiopt_flow.results.rows import number
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError
+from engiopt_flow.system.workers import stopwatch
 
 SAVE_EVERY_SECONDS = 15
 # A mean loss this many times the first step's has diverged, even while it is still finite.
@@ -50,7 +51,7 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
         _ = bench.pairs
     # Checks that select nothing need not hold up the training while their references are computed.
     waiting: list[tuple[dict[str, Any], Array]] = []
-    with repeatable(protocol.threads, experiment.seed, 0):
+    with repeatable(protocol.threads, experiment.seed, 0), stopwatch() as preparing:
         model.prepare(pairs, protocol.epochs * math.ceil(len(pairs) / protocol.batch_size))
     history, shortlist = _resume(experiment, model, folder)
 
@@ -70,7 +71,7 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
                 entry["first_losses"] = {name: float(values[0]) for name, values in losses.items()}
             history.append(entry)
             _refuse_divergence(experiment.choice.name, history)
-            entry["seconds"] = time.perf_counter() - started
+            entry["seconds"] = time.perf_counter() - started + preparing.seconds * (epoch == 1)
             last = epoch == protocol.epochs
             checked = last or epoch % protocol.check_every == 0
             can_wait = not last and epoch < protocol.eligible_from and is_awaited()
@@ -86,6 +87,7 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
                 _save(experiment, model, folder, history, shortlist)
                 saved_at = time.monotonic()
             advance(1)
+    experiment.stop_helpers()
     if len(history) < protocol.epochs:
         progress.log.info(
             "Stopped early at epoch %d: the validation MMD no longer fell.", len(history)

@@ -7,6 +7,7 @@ from typing import Any
 import safetensors.torch
 from torch import Tensor
 
+from engiopt_flow.core.generator import Trainable
 from engiopt_flow.core.settings import RESERVED
 from engiopt_flow.core.spec import Spec
 from engiopt_flow.interop.hub import EXPORTED_WEIGHTS
@@ -37,6 +38,8 @@ class Exported:
     @property
     def generator(self) -> Any:
         choice = choose_recorded("generator", self.card, self._named)
+        if not issubclass(choice.cls, Trainable):
+            raise InputError(f"{self._address} names {choice.name}, which takes no weights.")
         return choice.reference or choice.cls
 
     def settings(self, problem: Any, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -20,9 +20,12 @@ __all__ = list(MODULES)
 def __getattr__(name: str) -> Any:
     if name not in MODULES:
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
-    importlib.import_module("engibench")  # first, since under `accelerate` that imports ours
     return getattr(importlib.import_module(f"{__name__}.{MODULES[name]}"), name)
 
 
 def __dir__() -> list[str]:
     return __all__
+
+
+# Before any module here has begun to load, since under `accelerate` this imports them all.
+importlib.import_module("engibench")

@@ -12,6 +12,7 @@ from engiopt_flow.core.conditions import Row
 from engiopt_flow.core.task import Task
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError, run
+from engiopt_flow.plugins.origin import PACKAGE, top_level
 from engiopt_flow.plugins.registry import load_task
 from engiopt_flow.problems.rows import Layout, local_dataset
 from engiopt_flow.system.arrays import Array
@@ -34,6 +35,22 @@ class Native:
     container_id = None
     _dataset: Any
     _layout: ClassVar[Layout]
+
+    def __init_subclass__(cls) -> None:
+        super().__init_subclass__()
+        if top_level(cls.__module__) != PACKAGE and cls.replaces:
+            inner = [name for name in vars(cls) if name[0] == "_" and name[:2] != "__"]
+            # Only EngiBench's beams call `simulate` at each step.
+            inner += ["simulate"] * ("simulate" in vars(cls) and cls.replaces.__name__ == "Beams2D")
+            if unused := [
+                name for name in inner if hasattr(cls.replaces, name) and name != "_dataset"
+            ]:
+                warnings.warn(
+                    f"{cls.__name__} changes {', '.join(unused)}, which engiopt-flow's optimizer "
+                    "does not use. If that should change the results, subclass `.replaces` "
+                    "instead.",
+                    stacklevel=2,
+                )
 
     def _task(self) -> Task:
         raise NotImplementedError

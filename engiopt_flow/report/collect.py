@@ -10,7 +10,7 @@ import numpy as np
 
 from engiopt_flow.core.spec import shape_text
 from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.results.metrics import history_metrics, median_calls
+from engiopt_flow.results.metrics import METRICS, history_metrics, median_calls
 from engiopt_flow.results.published import MAIN_SAMPLING, comparable_result, departures
 from engiopt_flow.results.rows import ROWS, Row, describe_pairs
 from engiopt_flow.system import storage
@@ -51,8 +51,8 @@ class Entry:
     @property
     def content(self) -> str:
         """Equal for an evaluation and its copy, or its repeat with code that changes nothing."""
-        names = ("source", "polished", "split", "weights", "sampling", "metrics")
-        found = [self.record.get(name) for name in names]
+        found = [self.record.get(n) for n in ("source", "polished", "split", "weights", "sampling")]
+        found += [self.record["metrics"][name] for name in METRICS]
         return _key([self.run["settings"], self.run["seed"], self.trial, found])
 
 
@@ -213,17 +213,13 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
     for folder in find_runs(root):
         try:
             run = storage.read_json(folder.record_file)
-            finished = folder.selection_file.exists()
-            winner = finished and storage.read_json(folder.selection_file)["winner"]
             found = [
                 Entry(folder, run, place, _record(place), recover(place.timing_file))
-                for place in folder.evaluations()
+                for place in folder.current_evaluations()
             ]
         except DamagedFileError as error:
             skipped.append(str(error))
             continue
-        # A run that was trained again may still hold evaluations of its earlier weights.
-        found = [e for e in found if e.record["weights"] in (None, winner and winner["digest"])]
         entries += found
         if not found:
             skipped.append(f"{folder.path} is not finished. Repeat its command to resume it.")
@@ -231,7 +227,9 @@ def _read(root: Path) -> tuple[list[Entry], list[str]]:
     # Oldest first, so that the versions of a model are numbered in the order they were made.
     for entry in sorted(entries, key=lambda entry: entry.created):
         kept = originals.setdefault(entry.content, entry)
-        originals[entry.content] = entry if entry.timing and not kept.timing else kept
+        # Of the two, keep what either has.
+        fuller = entry if len(entry.record["costs"]) > len(kept.record["costs"]) else kept
+        originals[entry.content] = replace(fuller, timing=kept.timing or entry.timing)
     return list(originals.values()), skipped
 
 

@@ -23,7 +23,8 @@ COLUMNS = {
         f"the mean calls to come {TARGET}, where a miss counts as the whole budget",
     ),
     "seconds_to_target": Column(
-        "seconds to target", "the median time for that on one core, with making the start"
+        "seconds to target",
+        "the median time for that, with making the start; the solver has one core",
     ),
     "break_even": Column(
         "break-even",

@@ -53,14 +53,15 @@ class Table:
         return replace(self, header=[*self.header, "split"], rows=rows)
 
     def for_reading(self) -> "Table":
-        """Without the columns that are empty, or only for programs."""
+        """Without empty columns, and without what is only for programs."""
+        hidden = COLUMNS[_ONLY_IN_CSV].heading
+        shown = [row for row in self.rows if "metric" not in self.header or hidden not in row]
         kept = [
             place
             for place, heading in enumerate(self.header)
-            if heading != COLUMNS[_ONLY_IN_CSV].heading
-            and any(row[place] not in (None, "") for row in self.rows)
+            if heading != hidden and any(row[place] not in (None, "") for row in self.rows)
         ]
-        header, *rows = ([row[place] for place in kept] for row in (self.header, *self.rows))
+        header, *rows = ([row[place] for place in kept] for row in (self.header, *shown))
         return replace(self, header=list(map(str, header)), rows=rows)
 
 
@@ -156,10 +157,12 @@ def _differences(section: Section, metrics: Sequence[str]) -> Iterator[list[Cell
             if not len(first):
                 continue
             found = statistics.paired_difference(first, second, metric)
-            verdict = f"{'first' if found.centre < 0 else 'second'} is better"
+            is_first = COLUMNS[metric].better * found.centre > 0
+            verdict = f"{'first' if is_first else 'second'} is better"
             if found.clear is None:
+                cause = "most pairs miss" if metric == "median_calls" else "cases failed"
                 few = len(first) < statistics.MIN_SEEDS
-                verdict = "too few seeds to tell" if few else "cannot tell: cases failed"
+                verdict = "too few seeds to tell" if few else f"cannot tell: {cause}"
             elif not found.clear:
                 verdict = "within noise"
             figure, heading = (
@@ -237,7 +240,7 @@ def make_tables(sections: list[Section]) -> list[Table]:
     subject = "95% bootstrap intervals over three seeds or more. Below ten they are too narrow."
     found = (_intervals(section, _PRIMARY[:5]) for section in sections)
     add("intervals", subject, _PRIMARY[:5], found, after=())
-    compared = ["cog", "fog", "calls_to_target"]
+    compared = ["cog", "fog", "median_calls", "reached_target"]
     tables.append(
         Table(
             "differences",
@@ -245,7 +248,11 @@ def make_tables(sections: list[Section]) -> list[Table]:
             "bootstrap intervals over seeds. One counts only if a paired t-test agrees at 5%. "
             f"There is no correction for the number of comparisons. {explain(compared)}",
             ["problem", "first", "second", "metric", "seeds", "difference", "verdict"],
-            [row for section in sections for row in _differences(section, compared)],
+            [
+                row
+                for section in sections
+                for row in _differences(section, [*compared, _ONLY_IN_CSV])
+            ],
             by_title,
         )
     )

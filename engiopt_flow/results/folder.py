@@ -121,6 +121,12 @@ class RunFolder:
     def evaluations(self) -> list[Evaluation]:
         return [Evaluation(file.parent) for file in sorted(self.path.glob("eval/*/metrics.json"))]
 
+    def current_evaluations(self) -> list[Evaluation]:
+        """A run that was trained again may still hold others, of its earlier weights."""
+        winner = self.selection_file.exists() and storage.read_json(self.selection_file)["winner"]
+        own = None, winner and winner["digest"]
+        return [place for place in self.evaluations() if place.record()["weights"] in own]
+
     def inputs(self) -> dict[str, str]:
         """The checksum of each file that the generator read, under any seed."""
         records = filter(None, map(recover, self.path.parent.glob(".inputs/*.json")))

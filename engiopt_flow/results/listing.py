@@ -43,7 +43,8 @@ def describe_run(folder: RunFolder) -> Record:
     if not folder.selection_file.exists():
         epochs = f"epoch {len(folder.history())}/{settings['protocol']['epochs']}"
         return facts | {"state": "selecting" if folder.shortlist_file.exists() else epochs}
-    records = [place.record() for place in folder.evaluations()]
+    records = [place.record() for place in folder.current_evaluations()]
+    records.sort(key=lambda record: not record["variant"])  # those by the run's own code win
     own = [
         record
         for record in records

@@ -8,6 +8,7 @@ import numpy as np
 from engiopt_flow.system.arrays import Array
 
 METRICS = ("cog", "cog_with_start", "fog", "mmd", "dpp", "violation", "calls_to_target")
+"""Those that every release has recorded."""
 TARGET_GAP = 0.01
 """A step reaches the target within this share of the reference's objective..."""
 VOLUME_SLACK = 0.01

@@ -1,5 +1,6 @@
 """Worker processes that end with their parent, however it ends."""
 
+import multiprocessing
 import os
 import signal
 import sys
@@ -57,6 +58,9 @@ def _libraries() -> Any:
 @dataclass
 class Stopwatch:
     seconds: float = 0.0
+    """As if there had been one worker: calls that ran side by side are added up."""
+    cpu_seconds: float = 0.0
+    """Of this process and its workers. Other work on the machine barely changes it."""
 
 
 _stopwatches: ContextVar[tuple[Stopwatch, ...]] = ContextVar("stopwatches", default=())
@@ -64,24 +68,24 @@ _stopwatches: ContextVar[tuple[Stopwatch, ...]] = ContextVar("stopwatches", defa
 
 @contextmanager
 def stopwatch() -> Iterator[Stopwatch]:
-    """Times a block as if it had one worker: calls that ran side by side are added up."""
-    watch, started = Stopwatch(), time.perf_counter()
+    watch, started, cpu_started = Stopwatch(), time.perf_counter(), time.process_time()
     token = _stopwatches.set((*_stopwatches.get(), watch))
     try:
         yield watch
     finally:
         _stopwatches.reset(token)
         watch.seconds += time.perf_counter() - started
+        watch.cpu_seconds += time.process_time() - cpu_started
 
 
 def _call(
     function: Callable[..., T], arguments: tuple[Any, ...], threads: int, speaks: bool = False
-) -> tuple[T, float]:
+) -> tuple[T, Stopwatch]:
     """One worker `speaks` for all: its notices go to stderr."""
-    token, started = _threads.set(threads), time.perf_counter()
+    token = _threads.set(threads)
     try:
-        with progress.notices_on_stderr() if speaks else nullcontext():
-            return function(*arguments), time.perf_counter() - started
+        with progress.notices_on_stderr() if speaks else nullcontext(), stopwatch() as watch:
+            return function(*arguments), watch
     finally:
         _threads.reset(token)
 
@@ -142,6 +146,8 @@ def compute(
     function: Callable[..., T], calls: Sequence[tuple[Any, ...]], workers: int
 ) -> Iterator[tuple[int, T]]:
     """Each call's position and result, as it finishes. One worker computes in this process."""
+    if multiprocessing.current_process().daemon:  # such as a DataLoader's, which can start no other
+        workers = 1
     if workers == 1 or len(calls) < 2:
         yield from ((index, _call(function, call, workers)[0]) for index, call in enumerate(calls))
         return
@@ -152,18 +158,19 @@ def compute(
     busy = min(workers, len(calls))
     _pool_size = min(workers, max(_pool_size, busy))
     pool = loky.get_reusable_executor(_pool_size, timeout=300, **_pool_options())
-    worked, started = 0.0, time.perf_counter()
+    worked, started = [], time.perf_counter()
     try:
         pending = {
             pool.submit(_call, function, call, workers // busy, _speaks(index)): index
             for index, call in enumerate(calls)
         }
         for future in as_completed(pending):
-            result, seconds = future.result()
-            worked += seconds
+            result, took = future.result()
+            worked.append(took)
             yield pending.pop(future), result
         for watch in _stopwatches.get():
-            watch.seconds += worked - (time.perf_counter() - started)
+            watch.seconds += sum(took.seconds for took in worked) - (time.perf_counter() - started)
+            watch.cpu_seconds += sum(took.cpu_seconds for took in worked)
     except BrokenExecutor as error:
         raise EngioptError(
             "A worker process died, perhaps for lack of memory. Finished work is kept: repeat "

@@ -64,6 +64,9 @@ class ForeignTask(Task):
                 "--shape, or subclass the problem."
             )
         self._weights(self.spec.parse({}).rows()[0])
+        chosen = [o for o in self._objectives if self.options.objective in (None, o[0])]
+        if len(chosen) == 1 and chosen[0][1].name == "MAXIMIZE":
+            self.maximizes = chosen[0][0]
         self._engibench = engibench.EngiBenchBackend(self)
 
     def __reduce__(self) -> Any:
@@ -191,7 +194,7 @@ def _task_of(kind: Any, name: str) -> type[Task]:
         with engibench.silenced():
             problem = kind()
         spec = _spec(name, problem.design_space, _defaults(problem))
-        [(score, way), *others] = problem.objectives
+        _ = problem.objectives
     except InputError as error:
         raise InputError(f"{name} cannot be scored: {error}") from None
     except Exception as error:
@@ -200,9 +203,8 @@ def _task_of(kind: Any, name: str) -> type[Task]:
             "needs defaults, objectives, a design_space, and its conditions as a dataclass."
         ) from error
     members = {"default_spec": spec, "wrapped": kind, "__module__": __name__}
-    members["maximizes"] = score if way.name == "MAXIMIZE" and not others else None
     return type(kind.__name__, (ForeignTask,), members)
 
 
 def _blank(problem: Any, name: str) -> Task:
-    return object.__new__(_task_of(type(problem), name))
+    return object.__new__(_task_of(problem.__class__, name))

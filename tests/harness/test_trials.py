@@ -192,3 +192,19 @@ def test_a_shipped_row_is_its_recipes(problem, row, empty_cache):
     assert problem != "beams2d" or np.abs(shipped.designs - exact).max() < 0.0021
     found, expected = (task.simulate(d, shipped.conditions) for d in (shipped.designs, exact))
     assert found == pytest.approx(expected, rel=0.1)
+
+
+def test_the_cost_of_a_dataset_is_that_of_its_own_grid(smoke, empty_cache):
+    for shape in (SHAPE, (12, 24)):
+        smoke("nearest", shape=shape)
+    assert len(list(empty_cache.rglob("cost.json"))) == 2
+
+
+def test_helpers_beside_the_training_change_no_number(smoke, tmp_path, monkeypatch):
+    found = []
+    for workers in (1, 2):
+        monkeypatch.setenv("ENGIOPT_FLOW_CACHE", str(tmp_path / f"cache{workers}"))
+        result = smoke(workers=workers, out=f"runs{workers}", eligible_from=4)
+        history = (result.run_dir / "history.jsonl").read_text().splitlines()
+        found.append((result.rows, [json.loads(line)["mmd"] for line in history]))
+    assert found[0] == found[1]

@@ -77,3 +77,8 @@ def test_the_function_works_after_engibench_is_imported_and_leaves_its_back_end_
     )
     result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     assert (result.returncode, result.stderr.count("engiopt-flow:")) == (0, 1), result.stderr
+
+
+def test_any_of_our_modules_can_be_the_first_to_import_engibench():
+    script = "import engiopt_flow as ef; ef.accelerate(); import engiopt_flow.problems.beams2d"
+    subprocess.run([sys.executable, "-c", script], check=True)

@@ -179,3 +179,16 @@ def test_an_earlier_releases_row_gains_its_history(local, empty_cache):
     [file] = empty_cache.rglob("0*.npz")
     np.savez(file, format=1, design=expected["optimal_design"])
     assert rows[0] == expected
+
+
+def test_a_data_loaders_own_processes_can_compute_rows(local):
+    rows = problems.Beams2D(config=BEAM).dataset["val"].select_columns("optimal_design")
+    loader = torch.utils.data.DataLoader(
+        rows.select(range(4)).with_format("torch"), 4, num_workers=1
+    )
+    assert next(iter(loader))["optimal_design"].shape == (4, 12, 30)
+
+
+def test_a_subclass_that_changes_what_only_engibench_reads_is_told():
+    with pytest.warns(UserWarning, match="_epsr_max"):
+        type("Glass", (problems.Photonics2D,), {"_epsr_max": 4, "__module__": __name__})

@@ -265,3 +265,15 @@ def test_a_study_gives_a_ranking_a_curve_and_a_table_of_other_cases(engiopt):
     assert [row["rank"] for row in ranked] == ["1", "2"] * 2
     assert float(ranked[0]["COG"]) < float(ranked[1]["COG"])
     assert Path("report/figures/1-sweep-train_rows.pdf").read_bytes().startswith(b"%PDF")
+
+
+def test_an_earlier_releases_row_and_its_repeat_count_once(smoke):
+    run = smoke("nearest").run_dir
+    for place in list((run / "eval").iterdir()):
+        shutil.copytree(place, place.with_name(f"{place.name}-new"))
+        record = json.loads((place / "metrics.json").read_text())
+        del record["costs"], record["trial"], record["metrics"]["vendi"], record["metrics"]["iog"]
+        record |= {"created": 1, "variant": "old"}
+        (place / "metrics.json").write_text(json.dumps(record))
+    [section], _ = collect(Path("runs"))
+    assert [len(series.values("seconds_to_target")) for series in section.series] == [1] * 6

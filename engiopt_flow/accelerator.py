@@ -9,7 +9,6 @@ from importlib.util import find_spec
 from types import ModuleType
 from typing import Any, Literal
 
-from engiopt_flow import problems
 from engiopt_flow.system.errors import unknown
 
 _PROBLEMS, _TABLE = "engibench.problems", "engibench.utils.all_problems"
@@ -57,6 +56,7 @@ class _AfterImport:
 
 
 def _replace(data: str) -> None:
+    from engiopt_flow import problems
     from engiopt_flow.problems.base import Native
     from engiopt_flow.problems.beams2d import Beams2DV0
 
