@@ -75,7 +75,7 @@ def test_a_misplaced_tensor_is_caught():
 
 
 def test_what_a_device_lacks_is_refused_before_any_data(empty_cache):
-    second_device.missing.add(torch.ops.aten.convolution_overrideable.default)
+    second_device.missing.add(torch.ops.aten.convolution.default)
     try:
         with pytest.raises(ef.InputError, match="--device cpu"):
             ef.run("cgan", **TINY | FAR)
