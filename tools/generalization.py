@@ -1,4 +1,4 @@
-"""Does the compact flow beat the nearest neighbour with little data, and across a gap in it?
+"""Does the flow beat the regressor and the nearest neighbour with little data, or across a gap?
 
     python tools/generalization.py
 
@@ -33,15 +33,15 @@ def without_band(name: str) -> Path:
     return OUT / f"{name}.npz"
 
 
-def compare(label: str, **settings: Any) -> None:
-    experiment = Experiment.plan("cfm", shortlist=1, **settings)
+def compare(generator: str, label: str, **settings: Any) -> None:
+    experiment = Experiment.plan(generator, shortlist=1, **settings)
     folder = experiment.folder(OUT)
     with folder.locked():
         ensure_selected(experiment, folder, train)
         for row in (Row("model", polished=True), Row("nearest", polished=True)):
             found = Evaluator(experiment, folder, Trial()).ensure(row).record()["metrics"]
             print(
-                f"{label:26} {row.label('cfm'):28} COG {found['cog']:8.3g}   calls to target "
+                f"{label:26} {row.label(generator):28} COG {found['cog']:8.3g}   calls to target "
                 f"{found['calls_to_target']:5.2f} ({found['reached_target']:.0%})",
                 flush=True,
             )
@@ -49,6 +49,8 @@ def compare(label: str, **settings: Any) -> None:
 
 if __name__ == "__main__":
     # Four times the epochs on a quarter of the rows: the preset's number of steps.
-    compare("256 training rows", train_rows=256, epochs=960, check_every=80, eligible_from=640)
-    for condition, (first, last) in BANDS.items():
-        compare(f"{condition} {first} to {last}", data=without_band(condition))
+    few = {"train_rows": 256, "epochs": 960, "check_every": 80, "eligible_from": 800}
+    for generator in ("cfm", "regressor"):
+        compare(generator, "256 training rows", **few)
+        for condition, (first, last) in BANDS.items():
+            compare(generator, f"{condition} {first} to {last}", data=without_band(condition))

@@ -46,7 +46,13 @@ class Beams2D(StructuralTask):
     )
     revision = 1
     backends = {"engibench": engibench.EngiBenchBackend}
-    presets = {"quick": {"*": {"train_rows": 1024}, "cfm": {"eligible_from": 200}}}
+    presets = {
+        "quick": {
+            "*": {"train_rows": 1024},
+            "cfm": {"eligible_from": 200},
+            "diffusion": {"eligible_from": 200},
+        }
+    }
 
     @property
     def aids(self) -> DesignAids:

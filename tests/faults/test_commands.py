@@ -33,6 +33,8 @@ timing = false
 options = { pairs = 8, max_iter = 30 }
 """
 CASES = "volfrac,rmin,forcedist\n" + "".join(f"0.35,1.5,{n / 80}\n" for n in range(80))
+PARTS = "height,fill\n" + "".join(f"{height},0.4\n" for height in range(12, 48, 3))
+FAMILY = Path(__file__).parents[2] / "examples" / "parts" / "family.toml"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,24 @@ JOBS = {
         "parts/*.npy",
     ),
 }
+# The same commands on the other solver and on part files.
+OTHER_PROBLEMS = {
+    "3d": Job(
+        "run --problem beams3d --preset smoke --shape 8x8x8 --device cpu --epochs 30 "
+        "--check-every 5 --out work/runs",
+        "runs/**/metrics.json",
+    ),
+    "family": Job(
+        "run --problem family.toml --preset smoke --device cpu --epochs 30 --check-every 5 "
+        "--out work/runs",
+        "runs/**/metrics.json",
+    ),
+    "parts": Job(
+        "design --problem family.toml --conditions parts.csv --format npy stl --out work/parts",
+        "parts/*.npy",
+    ),
+}
+ALL = JOBS | OTHER_PROBLEMS
 
 
 def numbers_in(file):
@@ -78,8 +98,10 @@ def numbers_in(file):
 def job(request, monkeypatch):
     Path("study.toml").write_text(STUDY)
     Path("cases.csv").write_text(CASES)
+    Path("parts.csv").write_text(PARTS)
+    Path("family.toml").write_text(FAMILY.read_text().replace("1.25", "2"))
     monkeypatch.setenv("ENGIOPT_FLOW_CACHE", str(Path("work/cache").resolve()))
-    return JOBS[request.param]
+    return ALL[request.param]
 
 
 def start(job):
@@ -123,6 +145,7 @@ STOPS = {
 }
 
 
+@pytest.mark.parametrize("job", ALL, indirect=True)
 def test_stops_at_random_moments_lose_nothing(job, engiopt, request, record_property):
     assert engiopt(*job.arguments)[0] == 0  # compiles the kernels, which would stretch the timing
     whole = job.numbers()
@@ -133,7 +156,7 @@ def test_stops_at_random_moments_lose_nothing(job, engiopt, request, record_prop
     rng = random.Random(job.line)
     for kill in range(request.config.getoption("kills")):
         # Each command starts at another kind, so that the short form covers them all.
-        stop = list(STOPS)[(list(JOBS.values()).index(job) + kill) % len(STOPS)]
+        stop = list(STOPS)[(list(ALL.values()).index(job) + kill) % len(STOPS)]
         process, family = start(job)
         time.sleep(rng.uniform(0, seconds))
         with suppress(ProcessLookupError):
@@ -150,7 +173,7 @@ def test_stops_at_random_moments_lose_nothing(job, engiopt, request, record_prop
         assert job.numbers() == whole
         redone = [file for file, at in finished.items() if file.stat().st_mtime_ns != at]
         # A design is finished only with all its files, and one was being written.
-        assert len(redone) <= (job is JOBS["design"]), redone
+        assert len(redone) <= job.line.startswith("design"), redone
 
 
 def test_a_full_disk_is_named_and_loses_nothing(job, engiopt):

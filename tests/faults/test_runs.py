@@ -192,8 +192,11 @@ def test_a_resume_file_of_a_newer_format_is_refused():
 def test_files_of_format_1_still_open(monkeypatch, engiopt):
     shutil.unpack_archive(DATA / "format-1.zip", ".")
     monkeypatch.setenv("ENGIOPT_FLOW_CACHE", "cache")
-    # No row may be computed again.
-    monkeypatch.setattr("engiopt_flow.tasks.beams2d.Beams2D.reference_batch", None)
+
+    def dataset():
+        return {file: file.stat().st_mtime_ns for file in Path("cache/datasets").rglob("*.npz")}
+
+    assert (before := dataset())
     for record in Path("runs").rglob("run.json"):
         [stored] = [e for e in RunFolder(record.parent).evaluations() if e.picture_file.exists()]
         cases = stored.cases()
@@ -206,4 +209,5 @@ def test_files_of_format_1_still_open(monkeypatch, engiopt):
         again = ef.evaluate(record.parent, device="cpu", workers=1)
         assert again.metrics["cog"] == pytest.approx(np.median(cases.cumulative_gaps()), rel=1e-3)
     assert len(list(Path("runs").rglob("run.json"))) == 3
+    assert dataset() == before
     assert engiopt("report", "runs")[0] == 0

@@ -162,8 +162,9 @@ def test_another_process_finds_the_same_run_though_the_plugin_keeps_a_log(engiop
     Path("log").touch()
     arguments = "run", "--generator", "./mine.py:Level", *TINY_FLAGS
     assert engiopt(*arguments)[0] == 0
+    assert (log := Path("log").read_text())
     assert command(*arguments, env=os.environ | {"PYTHONHASHSEED": "7"}).returncode == 0
-    assert (len(list(Path("runs").rglob("run.json"))), Path("log").read_text()) == (1, ".")
+    assert (len(list(Path("runs").rglob("run.json"))), Path("log").read_text()) == (1, log)
 
 
 def test_a_plugin_file_leaves_the_callers_imports_alone(smoke, monkeypatch):

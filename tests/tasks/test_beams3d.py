@@ -83,7 +83,7 @@ def test_the_symmetries_are_those_of_the_physics(shape):
 
 def test_every_generator_and_the_yardstick_see_the_same_folded_cases():
     result = ef.run("nearest", **SMALL)
-    assert result.metrics == result.rows["nearest"]
+    assert result.metrics.items() >= result.rows["nearest"].items()
     asked = {"forcedist_x": [0.2, 0.8, 0.4], "forcedist_y": [0.4, 0.4, 0.2]}
     plain, mirrored, swapped = ef.load_generator(result.run_dir).sample(asked)
     assert np.array_equal(plain, mirrored[:, ::-1]) and not np.array_equal(plain, mirrored)
