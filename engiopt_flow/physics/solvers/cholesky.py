@@ -105,7 +105,19 @@ def _update(
         _store_four(work, rows, column + WIDTH, second)
         _store_four(work, rows, column + 2 * WIDTH, third)
         column += 3 * WIDTH
-    while column < end:
+    # What is left is up to two registers wide. One at a time would wait on each multiply-add.
+    if column + WIDTH < end:
+        first = _load_four(work, rows, column, WIDE)
+        second = _load_four(work, rows, column + WIDTH, WIDE)
+        pivot_row = panel
+        for pivot in range(depth):
+            factors = _factors(work, at, pivot_row, pivot, lanes, signed)
+            first = _less_outer(first, factors, load(work, pivot_row + column, WIDE))
+            second = _less_outer(second, factors, load(work, pivot_row + column + WIDTH, WIDE))
+            pivot_row += stride
+        _store_four(work, rows, column, first)
+        _store_four(work, rows, column + WIDTH, second)
+    elif column < end:
         first = _load_four(work, rows, column, WIDE)
         pivot_row = panel
         for pivot in range(depth):
@@ -113,7 +125,6 @@ def _update(
             first = _less_outer(first, factors, load(work, pivot_row + column, WIDE))
             pivot_row += stride
         _store_four(work, rows, column, first)
-        column += WIDTH
 
 
 @_helper
