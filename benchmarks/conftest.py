@@ -70,7 +70,7 @@ def note():
 
 
 def pytest_terminal_summary(terminalreporter):
-    from engiopt_flow.harness.experiment import hardware_name
+    from engiopt_flow.harness.machine import hardware_name
 
     device = "cuda" if torch.cuda.is_available() else "cpu"
     terminalreporter.section(f"side by side on {hardware_name(device)}")

@@ -122,9 +122,8 @@ def main(arguments: Sequence[str]) -> None:
         [split, *(str(value or 0) for value in found.values())] for split, found in splits.items()
     ]
     print_table(["split", "rows", "ready", "digest of ready rows"], rows)
-    use = shlex.join(
-        ["--problem", common.problem, "--shape", shape_text(task.shape), "--data", place]
-    )
+    grid = ["--shape", shape_text(task.shape)] if common.shape else []
+    use = shlex.join(["--problem", common.problem, *grid, "--data", place])
     print(f"Cache: {place}" if local else f"Use it with: {use}")
     if local and imports:
         print(f"Imports, for --data: {', '.join(imports)}")

@@ -9,7 +9,8 @@ from typing import Annotated, Any
 import tyro
 
 from engiopt_flow.cli import flags
-from engiopt_flow.cli.display import print_table, working
+from engiopt_flow.cli.designs import fail_on_unusable_solids, print_designs
+from engiopt_flow.cli.display import working
 from engiopt_flow.core.spec import Spec, shape_text
 from engiopt_flow.datasets.readers import read_field
 from engiopt_flow.datasets.table import read_table
@@ -18,13 +19,9 @@ from engiopt_flow.designer.export import Geometry
 from engiopt_flow.parts.task import PartTask
 from engiopt_flow.plugins import registry
 from engiopt_flow.results.folder import Record
-from engiopt_flow.results.picture import short_names
-from engiopt_flow.results.rows import number
-from engiopt_flow.system import progress, storage
+from engiopt_flow.system import storage
 from engiopt_flow.system.errors import EngioptError, InputError
 
-_SHOWN_CASES = 20
-_NAME_WIDTH = 24
 _HALF = "This is the right half of a symmetric part. Add --mirror for the whole."
 _WHOLE = "The whole part is made for the load on both sides at once, and is far weaker under one."
 
@@ -118,7 +115,7 @@ def main(arguments: Sequence[str]) -> None:
     else:
         grid = task.part.counts if isinstance(task, PartTask) else spec.shape
         print(f"{spec.name}, {shape_text(grid)}")
-        _print(results, spec)
+        print_designs(results, spec)
         if task.aids.half and files:
             print(_WHOLE if geometry.mirror else _HALF)
         if own.conditions is not None:
@@ -126,7 +123,7 @@ def main(arguments: Sequence[str]) -> None:
         elif files or not own.out:
             print(f"Wrote {', '.join(files)}" if files else "Add --out FILE to save it.")
     if own.conditions is not None:
-        _fail_on_unusable_solids(results)
+        fail_on_unusable_solids(results)
     elif results:
         output.refuse_withheld(results[0], own.out)
         if fault := results[0].get("solid", {}).get("fault"):
@@ -146,86 +143,6 @@ def _design_table(
     table = read_table(own.conditions, spec, case)
     for name in case.keys() & table.columns.keys():
         raise InputError(f"{name} is both a flag and a column. Remove one.")
-    if table.ignored:
-        progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
     kinds = [kind.lower().lstrip(".") for kind in own.format] or ["npy"]
     batch = Batch(designer, own.out[0], kinds, geometry, own.overwrite)
     return batch.run(spec.parse(case | table.columns), table.names)
-
-
-def _fail_on_unusable_solids(results: list[Record]) -> None:
-    found = [(n, r, r.get("solid", {}).get("fault")) for n, r in enumerate(results, 1)]
-    faults = [(f"{n} {_short(r['name'])}".strip(), fault) for n, r, fault in found if fault]
-    if faults:
-        listing = "".join(f"\n  Case {case}: {fault}" for case, fault in faults[:_SHOWN_CASES])
-        raise EngioptError(
-            f"{len(faults)} of {len(results)} cases have no usable solid, and got no SVG or STL. "
-            f"The others are written, and results.csv lists each fault.{listing}"
-        )
-
-
-def _short(name: str) -> str:
-    name = " ".join(name.split())
-    return name if len(name) <= _NAME_WIDTH else f"{name[: _NAME_WIDTH - 3]}..."
-
-
-def _print_checks(results: list[Record]) -> None:
-    """What the solid of each part does under each load case."""
-    rows = []
-    for count, result in enumerate(results, 1):
-        label, mass = _short(result.get("name") or str(count)), result["solid"]["mass"]
-        for case, found in result["solid"]["cases"].items():
-            cells = [*map(number, found.values()), "" if mass is None else number(mass)]
-            rows.append([*[label] * (len(results) > 1), _short(case), *cells])
-    header = ["load case", "compliance\nN mm", "deflection\nmm", "peak stress\nMPa", "mass\ng"]
-    print()
-    print_table([*["part"] * (len(results) > 1), *header], rows, left=1 + (len(results) > 1))
-    print("A peak at a small load or support, or in a sharp corner, grows as the grid gets finer.")
-
-
-def _print(results: list[Record], spec: Spec) -> None:
-    named = any(result.get("name") for result in results)
-    score = results[0].get("maximizes")
-    sign = -1 if score else 1
-    header = [
-        *["name"] * named,
-        *short_names(spec.names),
-        score or "objective",
-        "volume",
-        "calls",
-        "seconds",
-    ]
-    header += [f"solid's\n{score or 'objective'}", "joined", "thinnest\nmember"] * (
-        "solid" in results[0]
-    )
-    rows = []
-    for result in results[:_SHOWN_CASES]:
-        row = [_short(result["name"])] if named else []
-        row += [f"{value:g}" for value in result["conditions"].values()]
-        row += [f"{sign * result['objective']:.5g}", f"{result['volume']:.4f}"]
-        row += [str(result["iterations"]), number(result["seconds"])]
-        if solid := result.get("solid"):
-            row += [f"{sign * solid['objective']:.5g}", "yes" if solid["connected"] else "NO"]
-            row.append(f"{solid['thinnest_member']:.3g} mm")
-        rows.append(row[: len(header)])
-    print_table(header, rows, left=int(named))
-    if len(results) > _SHOWN_CASES:
-        print(f"... and {len(results) - _SHOWN_CASES} more.")
-    if "cases" in results[0].get("solid", {}):
-        _print_checks(results[:_SHOWN_CASES])
-    if "cold" in results[0]:
-        calls, seconds = (sum(r[key] for r in results) for key in ("iterations", "seconds"))
-        cold = {key: sum(r["cold"][key] for r in results) for key in results[0]["cold"]}
-        ratio = sum(r["cold"]["objective"] - r["objective"] for r in results)
-        ratio /= sum(abs(r["objective"]) for r in results) or 1
-        print(
-            f"The cold start took {cold['iterations']} calls and {cold['seconds']:.2f} s, and its "
-            f"{score or 'objective'} is {sign * ratio:+.1%} from this. "
-            f"Saved: {cold['iterations'] - calls} calls, "
-            f"{cold['seconds'] - seconds:.2f} s."
-        )
-    notes = [(n, note) for n, result in enumerate(results, 1) for note in result["notes"]]
-    for case, note in notes[:_SHOWN_CASES]:
-        print(f"Case {case}: {note}" if len(results) > 1 else f"Note: {note}")
-    if len(notes) > _SHOWN_CASES:
-        print(f"... and {len(notes) - _SHOWN_CASES} more notes in results.csv.")

@@ -29,6 +29,8 @@ class Generator(ABC):
     """For each preset's name, the settings that it changes for this generator."""
     presets_of: ClassVar[str | None] = None
     """Another generator's name, whose settings on each task hold for this one too."""
+    needs_task: ClassVar[bool] = False
+    """Whether it is given `task`, as only the control `coarse` should be."""
     needs_training_data: ClassVar[bool] = True
     """False for a generator with nothing to fit, so that no training rows are computed for it."""
     trained_elsewhere: ClassVar[bool] = False

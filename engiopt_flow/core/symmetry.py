@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from engiopt_flow.core.conditions import Conditions, Pairs
-from engiopt_flow.system.arrays import Array
+from engiopt_flow.system.arrays import Array, digest
 
 if TYPE_CHECKING:
     from engiopt_flow.core.spec import Spec
@@ -82,3 +82,13 @@ def folded(spec: "Spec", pairs: Pairs) -> Pairs:
         return pairs
     folding = Folding(spec, pairs.conditions)
     return Pairs(folding.conditions, folding.fold(pairs.designs))
+
+
+def are_among(spec: "Spec", cases: Conditions, known: Conditions) -> Array:
+    """For each case, whether it or a mirror image of it is one of the known, fields included."""
+
+    def keys(conditions: Conditions) -> list[str]:
+        arrays = Folding(spec, conditions).conditions.arrays()
+        return [digest(*(a.round(6) + 0.0 for a in row)) for row in zip(*arrays, strict=True)]
+
+    return np.isin(keys(cases), keys(known))

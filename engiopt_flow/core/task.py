@@ -237,6 +237,8 @@ class Task(ABC):
                 return np.array(self._map("", self._first_solves, None, conditions))
 
         generator.solved_fields = solved_fields
+        if generator.needs_task:
+            vars(generator)["task"] = self
 
     def _first_solves(self, _: None, conditions: Conditions) -> list[Array]:
         return [self.first_solve(row).astype(np.float32) for row in conditions.rows()]

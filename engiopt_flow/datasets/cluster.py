@@ -8,7 +8,7 @@ import numpy as np
 
 from engiopt_flow.core.settings import plain
 from engiopt_flow.datasets.local import LocalDataset
-from engiopt_flow.plugins.registry import load_task
+from engiopt_flow.plugins.registry import task_class
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import EngioptError
@@ -16,10 +16,11 @@ from engiopt_flow.system.slurm import Cluster
 
 
 def _build_share(
-    cache: str, identity: str, arguments: dict[str, Any], rows: list[tuple[str, int]]
+    cache: str, identity: str, arguments: tuple[Any, ...], rows: list[tuple[str, int]]
 ) -> None:
     os.environ["ENGIOPT_FLOW_CACHE"] = cache
-    dataset = LocalDataset(load_task(**arguments))
+    problem, shape, options = arguments
+    dataset = LocalDataset(task_class(problem).restored(shape, "native", None, **options))
     if dataset.identity != identity:
         raise EngioptError("The task's code has changed since this job was submitted.")
     for split in dict(rows):
@@ -39,7 +40,7 @@ def build_on_slurm(
     rows = [(split, int(p)) for split in wanted for p in dataset.missing(split, wanted[split])]
     count = min(jobs, -(-len(rows) // task.batch_size))
     shares = [rows[first::count] for first in range(count)]
-    arguments = {"name": problem, "shape": task.shape, **plain(task.options)}
+    arguments = problem, task.shape, plain(task.options)
     calls = [(str(storage.cache_folder()), dataset.identity, arguments, share) for share in shares]
     failures = []
     with progress.stage("Computing data on Slurm", len(rows)) as advance:

@@ -74,6 +74,11 @@ def open_stored(task: Task, name: str) -> ImportedDataset:
         arrays = storage.read_arrays(path)
     except DamagedFileError as error:
         raise DamagedFileError(f"{path} is damaged. Repeat its `engiopt data import`.") from error
+    for absent in (key for key in task.spec.parse({}) if f"train/{key}" not in arrays):
+        raise InputError(
+            f"The import {name!r} has no {absent}, which {task.name} now needs. Delete {path}, and "
+            "import data that has it."
+        )
     splits = {
         split: Pairs(
             Conditions({key: arrays[f"{split}/{key}"] for key in task.spec.parse({})}),

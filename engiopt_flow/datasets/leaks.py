@@ -1,5 +1,6 @@
 """Keeps a model that was trained elsewhere from being scored on rows that it trained on."""
 
+from engiopt_flow.core.symmetry import are_among
 from engiopt_flow.core.task import Task
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.system.errors import InputError
@@ -26,9 +27,10 @@ def refuse_seen_rows(task: Task, dataset: Dataset, trained_on: str | None) -> No
         return
     if trained_on == "local" or recipe.published_splits:
         seen, certainty = seen.take(recipe.splits["train"]), "trained"
-    known = {row.tobytes() for row in seen.matrix().round(6) + 0.0}
-    scored = [row for s in ("val", "test") for row in dataset.conditions(s).matrix().round(6) + 0.0]
-    if count := sum(row.tobytes() in known for row in scored):
+    scored = [
+        hit for s in ("val", "test") for hit in are_among(task.spec, dataset.conditions(s), seen)
+    ]
+    if count := sum(scored):
         raise InputError(
             f"This model {certainty} on {count} of the {len(scored)} validation and test cases of "
             f"--data {dataset.source}, so its scores there would flatter. Use --data {trained_on}, "

@@ -9,7 +9,6 @@ from engiopt_flow.datasets import imported
 from engiopt_flow.datasets.base import Dataset
 from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.table import read_table
-from engiopt_flow.system import progress
 from engiopt_flow.system.errors import InputError
 
 
@@ -57,7 +56,5 @@ def open_cases(task: Task, path: Path, code: str | None = None) -> tuple[Dataset
         table = read_table(path, task.spec)
         recipe = Recipe(table.columns, {"test": np.arange(len(table.names))})
         dataset, names = LocalDataset(task, code, own=recipe), table.names
-        if table.ignored:
-            progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
     names = names or [""] * len(dataset.conditions("test"))
     return dataset, [name or f"case {number}" for number, name in enumerate(names, 1)]

@@ -13,7 +13,8 @@ from pathlib import Path
 
 from engiopt_flow.core.conditions import ELEMENTS, Condition
 from engiopt_flow.core.spec import Spec
-from engiopt_flow.system.errors import InputError
+from engiopt_flow.system import progress
+from engiopt_flow.system.errors import InputError, naming
 from engiopt_flow.system.text import read_text
 
 MAX_BYTES = 10_000_000
@@ -119,11 +120,13 @@ def read_table(path: Path, spec: Spec, supplied: Collection[str] = ()) -> Table:
     """`supplied` names the conditions that have a value from elsewhere."""
     text = read_text(path, MAX_BYTES, "CSV UTF-8")
     try:
-        return _parse(text, spec, supplied)
+        with naming(path):
+            table = _parse(text, spec, supplied)
     except csv.Error as error:
         raise InputError(f"{path} is not valid CSV: {error}. Check its quotes.") from error
-    except InputError as error:
-        raise InputError(f"{path}: {error}") from None
+    if table.ignored:
+        progress.log.info("Ignoring the columns: %s.", ", ".join(table.ignored))
+    return table
 
 
 def _parse(text: str, spec: Spec, supplied: Collection[str]) -> Table:
@@ -140,10 +143,8 @@ def _parse(text: str, spec: Spec, supplied: Collection[str]) -> Table:
         if column in conditions:
             if given.count(conditions[column].name) > 1:
                 raise InputError(f"{where}: this condition has two columns. Remove one.")
-            try:
+            with naming(where):
                 percents.update([column] * _is_percent(header[column], conditions[column]))
-            except InputError as error:
-                raise InputError(f"{where}: {error}") from None
         elif heading and column != name_column:
             # Ignoring a misspelt condition would silently give it its default.
             close = difflib.get_close_matches(heading, absent, n=1, cutoff=0.5)

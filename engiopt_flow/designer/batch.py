@@ -13,7 +13,7 @@ from engiopt_flow.designer.design import Designer
 from engiopt_flow.designer.export import SOLID_FORMATS, Geometry
 from engiopt_flow.designer.output import check_formats, finish_all, makes_solid
 from engiopt_flow.results.folder import Record, recover
-from engiopt_flow.results.rows import csv_text
+from engiopt_flow.results.rows import records_csv
 from engiopt_flow.system import progress, storage
 from engiopt_flow.system.arrays import digest
 from engiopt_flow.system.errors import InputError
@@ -175,7 +175,4 @@ def _results_table(results: Sequence[Record]) -> bytes:
         for case, found in row.pop("solid_cases", {}).items():
             row |= {f"{case}_{name}": value for name, value in found.items()}
         rows.append(row | {"files": " ".join(result["files"]), "notes": " ".join(result["notes"])})
-    headings = list(dict.fromkeys(name for row in rows for name in row))
-    return csv_text(
-        [headings, *([row.get(name, "") for name in headings] for row in rows)]
-    ).encode()
+    return records_csv(rows).encode()

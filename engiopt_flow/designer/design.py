@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from engiopt_flow.core.coarse import coarse_starts
 from engiopt_flow.core.conditions import ELEMENTS, Conditions
 from engiopt_flow.core.fields import at_grid
 from engiopt_flow.core.generator import Model, uniform_designs
@@ -18,8 +17,9 @@ from engiopt_flow.core.settings import plain
 from engiopt_flow.core.spec import Shape, shape_text
 from engiopt_flow.core.task import MAX_STEPS, Task
 from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.generators.coarse import coarse_starts
 from engiopt_flow.generators.shipped import has_shipped_model
-from engiopt_flow.parts.task import PartTask
+from engiopt_flow.parts.task import MAX_ITER, TOLERANCE, PartTask
 from engiopt_flow.plugins.identity import task_digest
 from engiopt_flow.plugins.origin import PACKAGE, top_level
 from engiopt_flow.plugins.registry import task_class
@@ -44,9 +44,9 @@ class Search:
     """Also optimize from the cold start, and show the calls and time saved."""
     seed: int = 0
     """Seeds the model's noise."""
-    tolerance: float = 5e-4
+    tolerance: float = TOLERANCE
     """Stop when the objective changes by less than this share in a step."""
-    max_iter: int = 300
+    max_iter: int = MAX_ITER
     """The most solver calls for each start."""
     device: str = "cpu"
     """Where the model samples. Also auto, cuda, cuda:N or mps."""

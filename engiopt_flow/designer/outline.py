@@ -45,11 +45,12 @@ class Outline:
     def fractions(self, counts: Sequence[int]) -> Array:
         """The solid share of each element of a grid."""
         blocks = self.filling().reshape(
-            [part for n in counts for part in (n, self._between(counts))]
+            [part for n in counts for part in (n, self.between(counts))]
         )
         return blocks.mean(axis=tuple(range(1, blocks.ndim, 2)), dtype=np.float64)
 
-    def _between(self, counts: Sequence[int]) -> int:
+    def between(self, counts: Sequence[int]) -> int:
+        """The lattice's steps in one element of a grid."""
         return (len(self.lattice[0]) - 1) // counts[0]
 
     def mirrored(self) -> "Outline":

@@ -107,7 +107,7 @@ class _Cutter:
 
     def _pieces_at(self, outline: Outline, nodes: Array) -> Array:
         """(nodes, some points): the pieces within half an element of each node, or 0."""
-        between = (len(outline.lattice[0]) - 1) // self.counts[0]
+        between = outline.between(self.counts)
         reach = range(-((between + 1) // 2), (between + 1) // 2 + 1)
         offsets = np.array(list(product(reach, repeat=nodes.ndim)))
         points = between * np.argwhere(to_xyz(nodes))[:, None] + offsets
@@ -174,7 +174,7 @@ class _Cutter:
             return from_xyz(outline.fractions(self.counts)) * (wide | ~self._setup.void)
         if not self._nodal:
             return from_xyz(outline.fractions(self.counts))
-        between = (len(outline.lattice[0]) - 1) // self.counts[0]
+        between = outline.between(self.counts)
         nodes = outline.depth[(slice(None, None, between),) * outline.depth.ndim]
         return from_xyz((nodes > 0).astype(float))
 

@@ -16,7 +16,7 @@ from filelock import FileLock
 from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.fields import nearest
 from engiopt_flow.core.generator import start_bounds, uniform_designs
-from engiopt_flow.core.symmetry import Folding, folded
+from engiopt_flow.core.symmetry import Folding, are_among, folded
 from engiopt_flow.core.task import Task
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.datasets.base import Dataset
@@ -83,12 +83,7 @@ class Bench:
 
     def trained_on(self) -> Array:
         """For each pair, whether its case, or a mirror image of it, is among the training rows."""
-
-        def keys(conditions: Conditions) -> list[str]:
-            arrays = Folding(self.task.spec, conditions).conditions.arrays()
-            return [digest(*(a.round(6) + 0.0 for a in row)) for row in zip(*arrays, strict=True)]
-
-        return np.isin(keys(self.conditions), keys(self._train_conditions))
+        return are_among(self.task.spec, self.conditions, self._train_conditions)
 
     def refine(self, starts: Array, label: str, cold: bool = False) -> tuple[Cases, float]:
         """The cases, and the seconds of one solver call on one core. Equal work is done once.
@@ -202,11 +197,3 @@ class Bench:
         else:
             designs = self.pairs.designs
         return np.clip(designs, *start_bounds(spec))
-
-
-def compute_ahead(validation: Bench, scored: Bench, rows: list[Row]) -> None:
-    """Fill the cache with what a run will ask for once it has trained."""
-    _ = validation.pairs
-    for row in rows:
-        scored.yardstick(row)
-    scored.dataset_seconds()

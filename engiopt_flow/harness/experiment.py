@@ -1,13 +1,11 @@
 """One generator on one task with one seed: its settings, its data and its folder."""
 
-import copy
 import math
 import platform
-from collections.abc import Callable, Iterator
-from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
-from importlib import metadata
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -23,24 +21,23 @@ from engiopt_flow.core.symmetry import folded
 from engiopt_flow.core.task import Task
 from engiopt_flow.datasets import leaks
 from engiopt_flow.datasets.base import Dataset
-from engiopt_flow.datasets.local import LocalDataset
 from engiopt_flow.datasets.sources import open_dataset
 from engiopt_flow.harness import settings
-from engiopt_flow.harness.bench import Bench, compute_ahead
+from engiopt_flow.harness.bench import Bench
+from engiopt_flow.harness.helpers import Helpers
+from engiopt_flow.harness.machine import hardware_name, library_versions
 from engiopt_flow.harness.protocol import Protocol, check_pairs, generation_seed
 from engiopt_flow.harness.seeding import convolves_in_tf32, repeatable
 from engiopt_flow.plugins import inputs
 from engiopt_flow.plugins.choice import Choice, choose, choose_recorded
+from engiopt_flow.plugins.identity import task_digest
 from engiopt_flow.results.folder import Record, RunFolder
-from engiopt_flow.results.rows import YARDSTICKS
 from engiopt_flow.system import storage
 from engiopt_flow.system.arrays import Array, digest
 from engiopt_flow.system.errors import InputError, check_seed
-from engiopt_flow.system.workers import in_background
 
 HARNESS_REVISION = "1"
-"""Raise it when a change to training, selection or the metrics changes any result."""
-_LIBRARIES = ("torch", "diffusers", "torchdiffeq", "numpy", "numba", "casadi", "engibench")
+"""Raise it when a change to training, selection, the metrics or `core` changes any result."""
 
 
 @dataclass
@@ -65,7 +62,7 @@ class Experiment:
     inputs: str = ""
     """Empty until a file that the generator reads has changed. See `folder`."""
     _benches: dict[str, Bench] = field(default_factory=dict, init=False)
-    _ahead: tuple[ExitStack, str] | None = field(default=None, init=False)
+    helpers: Helpers = field(default_factory=Helpers, init=False)
 
     @classmethod
     def plan(
@@ -137,6 +134,10 @@ class Experiment:
         return experiment
 
     @cached_property
+    def task_digest(self) -> str:
+        return task_digest(self.task, self.problem.digest)
+
+    @cached_property
     def dataset(self) -> Dataset:
         trained_on = self.trained_on if self.imported else self.choice.cls.trained_on
         if trained_on == "own":
@@ -147,7 +148,7 @@ class Experiment:
                 )
             trained_on = None
         source = self.data or leaks.default_source(self.task, trained_on)
-        dataset = open_dataset(self.task, source, self.problem.digest, self.protocol.shipped_rows)
+        dataset = open_dataset(self.task, source, self.task_digest, self.protocol.shipped_rows)
         leaks.refuse_seen_rows(self.task, dataset, trained_on)
         if self.stored and not self._is_stored_data(dataset):
             raise InputError(
@@ -212,39 +213,11 @@ class Experiment:
             )
         return self._benches[split]
 
-    def compute_ahead(self) -> Callable[[], bool]:
-        """Have idle cores compute references and yardsticks.
-
-        What it returns tells whether the validation references are still to come.
-        """
-        dataset, validation = self.dataset, self.bench("val")
-        helpers = min(self.task.workers - 1, len(YARDSTICKS))
-        is_native = isinstance(dataset, LocalDataset) and self.task.backend == "native"
-        if not (helpers and is_native and self._ahead):
-            return lambda: False
-        stack, split = self._ahead
-        task, data = copy.copy(self.task), copy.copy(dataset)
-        assert isinstance(data, LocalDataset)
-        task.workers, data.task = 1, task
-        benches = [
-            replace(self.bench(s), task=task, dataset=data, source=data) for s in ("val", split)
-        ]
-        calls = [(*benches, [*YARDSTICKS[n:], *YARDSTICKS[:n]]) for n in range(helpers)]
-        is_busy = stack.enter_context(in_background(compute_ahead, calls))
-        return lambda: is_busy() and len(data.missing("val", validation.positions)) > 0
-
-    def stop_helpers(self) -> None:
-        """With more than two cores, all of them together finish sooner than each helper alone."""
-        if self._ahead and self.task.workers > 2:
-            self._ahead[0].close()
-
     def new_generator(self) -> Generator:
         settings.enter_device(self.device)
         with repeatable(self.protocol.threads, self.seed, 0):
             generator = self.choice.cls(self.task.spec, self.options, self.sampling, self.device)
         self.task.lend_to(generator)
-        if self.choice.reference == "coarse":
-            generator.task = self.task
         return generator
 
     def generate(
@@ -264,7 +237,7 @@ class Experiment:
         """Digests of the code and outside files behind the results."""
         return {
             "generator": self.choice.digest,
-            "task": self.problem.digest,
+            "task": self.task_digest,
             "harness": HARNESS_REVISION,
             "external": self._external,
         } | ({"inputs": self.inputs} if self.inputs else {})
@@ -321,9 +294,8 @@ class Experiment:
         with (
             folder.locked(),
             inputs.watching(folder.note_input, self.choice.cls),
-            ExitStack() as stack,
+            self.helpers.allowed(split),
         ):
-            self._ahead = stack, split
             yield
 
     def record(self) -> Record:
@@ -361,18 +333,3 @@ class Experiment:
     @property
     def reads_training_data(self) -> bool:
         return self.choice.cls.needs_training_data and not self.imported
-
-
-@cache
-def library_versions() -> dict[str, str]:
-    return {name: metadata.version(name) for name in _LIBRARIES}
-
-
-def hardware_name(device: str) -> str:
-    """The model of the GPU or CPU, as far as the system tells."""
-    if device.startswith("cuda"):
-        return torch.cuda.get_device_name(device)
-    info = Path("/proc/cpuinfo")
-    lines = info.read_text(encoding="utf-8").splitlines() if info.exists() else []
-    models = [line.partition(":")[2].strip() for line in lines if line.startswith("model name")]
-    return models[0] if models else platform.processor() or platform.machine()

@@ -27,8 +27,10 @@ def resolve(
     if not all(map(dataclasses.is_dataclass, kinds)):
         raise InputError(f"Options and Sampling of {choice.name!r} must be frozen dataclasses.")
     names = [name for kind in (*kinds, task.Options) for name in field_names(kind)]
+    # `evaluate` takes the sampling settings beside two flags of its own.
+    taken = RESERVED | ({"cases", "samples"} & set(field_names(choice.cls.Sampling)))
     for name in names:
-        if name in RESERVED or names.count(name) > 1:
+        if name in taken or names.count(name) > 1:
             raise InputError(
                 f"The option {name!r} is taken. Rename it in {choice.name!r} or in its problem."
             )

@@ -46,7 +46,7 @@ def train_epoch(
 def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortlist:
     """Train to the last epoch or the early stop, from the saved state if there is one."""
     protocol, pairs = experiment.protocol, experiment.train
-    bench, is_awaited = experiment.bench("val"), experiment.compute_ahead()
+    bench, is_awaited = experiment.bench("val"), experiment.helpers.start(experiment.bench)
     if not is_awaited():
         _ = bench.pairs
     # Checks that select nothing need not hold up the training while their references are computed.
@@ -87,7 +87,7 @@ def train(experiment: Experiment, model: Trainable, folder: RunFolder) -> Shortl
                 _save(experiment, model, folder, history, shortlist)
                 saved_at = time.monotonic()
             advance(1)
-    experiment.stop_helpers()
+    experiment.helpers.stop_if_many()
     if len(history) < protocol.epochs:
         progress.log.info(
             "Stopped early at epoch %d: the validation MMD no longer fell.", len(history)

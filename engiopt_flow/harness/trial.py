@@ -46,7 +46,7 @@ class Trial:
         facts: Record = {}
         if self.cases:
             path = Path(self.cases).expanduser()
-            source, names = open_cases(experiment.task, path, experiment.problem.digest)
+            source, names = open_cases(experiment.task, path, experiment.task_digest)
             bench = replace(bench, source=source, positions=np.arange(len(names)))
             identity = digest(*bench.conditions.arrays())
             identity = storage.fingerprint([identity, source.source == "local" or source.identity])

@@ -8,6 +8,8 @@ from pathlib import Path, PurePosixPath
 from typing import Any, TypeVar
 from unittest import mock
 
+from engiopt_flow.core.spec import shape_text
+from engiopt_flow.core.task import Task
 from engiopt_flow.system import progress
 from engiopt_flow.system.errors import EngioptError, InputError, unknown
 
@@ -192,3 +194,12 @@ def paper_address(name: str, problem: Any, settings: Mapping[str, Any]) -> str:
         )
     folder = f"{problem}/selected/v1/{label}/seed_{seed}"
     return f"hf://IDEALLab/engiopt-engopt2026-{repository}/{folder}"
+
+
+def dataset_at_default_grid(task: Task, repository: str) -> Any:
+    if task.shape != (published := task.default_spec.shape):
+        raise InputError(
+            f"EngiBench publishes {task.name} only at {shape_text(published)}. Remove --shape, or "
+            "use --data local."
+        )
+    return dataset(repository)

@@ -4,8 +4,8 @@ import keyword
 import math
 import re
 import reprlib
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
@@ -13,7 +13,7 @@ from typing import Any
 from engiopt_flow.core.conditions import Row
 from engiopt_flow.core.task import MAX_ELEMENTS
 from engiopt_flow.parts.shapes import Box, Mesh, Round, Shape, read_mesh
-from engiopt_flow.system.errors import InputError, unknown
+from engiopt_flow.system.errors import InputError, naming, unknown
 from engiopt_flow.system.text import read_toml
 
 USUAL_ELEMENTS = {2: 20_000, 3: 60_000}
@@ -21,7 +21,8 @@ MAX_ENTRIES, MAX_CASES, MAX_PARAMETERS = 500, 20, 12
 FLAGS = {
     *("problem", "out", "conditions", "format", "shape", "workers", "overwrite", "json", "preview"),
     *("model", "generator", "candidates", "compare", "seed", "tolerance", "max_iter", "width"),
-    *("thickness", "mirror", "help", "h", "name", "case", "id", "split"),
+    *("thickness", "mirror", "help", "h", "name", "case", "id", "split", "device"),
+    *("objective", "design_volume", "iterations", "seconds", "files", "notes"),
 }
 """The flags of `design` and the special columns of its tables, which no parameter may be called."""
 MAIN_CASE = "main"
@@ -80,15 +81,6 @@ class Part:
     """Each parameter's, from the first number that it stands for."""
     entries: Mapping[str, list[Entry]]
     """Under "support", "load", "keep" and "void"."""
-
-
-@contextmanager
-def naming(place: object) -> Iterator[None]:
-    """Put the place of a fault before its message."""
-    try:
-        yield
-    except InputError as error:
-        raise InputError(f"{place}: {error}") from None
 
 
 def _table(given: Any, keys: tuple[str, ...], required: tuple[str, ...] = ()) -> dict[str, Any]:

@@ -10,12 +10,12 @@ from scipy import ndimage
 from engiopt_flow.core.conditions import Row
 from engiopt_flow.core.grids import elements_at, from_xyz, nodes_of, over_corners, to_xyz
 from engiopt_flow.core.regions import Regions
-from engiopt_flow.parts.file import Entry, Part, naming, value
+from engiopt_flow.parts.file import Entry, Part, value
 from engiopt_flow.parts.shapes import Box, Mesh, Shape
 from engiopt_flow.physics.equations.elasticity import Loading, Material, free_motions, structure_for
 from engiopt_flow.physics.optimizers.projection import Projection, load_pads
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import InputError
+from engiopt_flow.system.errors import InputError, naming
 
 
 class Setup:

@@ -13,7 +13,7 @@ def engiopt_generators() -> dict[str, str]:
         "pretrained": "engiopt_flow.generators.pretrained:Pretrained",
         "nearest": "engiopt_flow.generators.baselines:Nearest",
         "uniform": "engiopt_flow.generators.baselines:Uniform",
-        "coarse": "engiopt_flow.generators.baselines:Coarse",
+        "coarse": "engiopt_flow.generators.coarse:Coarse",
         "engiopt:NAME": "engiopt_flow.interop.engiopt:EngiOptGenerator",
     }
 

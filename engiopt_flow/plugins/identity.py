@@ -279,10 +279,10 @@ def code_digest(cls: type) -> str:
     return walk.state.hexdigest()[:16]
 
 
-def task_digest(task: Task) -> str:
-    """Also covers the files that a user's task reads to set up and simulate its first case."""
+def task_digest(task: Task, code: str | None = None) -> str:
+    """Its `code` digest, with the files that a user's task reads to simulate its first case."""
     kind, files = type(task), dict[str, str | None]()
-    code = code_digest(kind)
+    code = code or code_digest(kind)
     if top_level(kind.__module__) == PACKAGE:
         return code
     # Whatever fails here fails again where it is needed.

@@ -19,7 +19,7 @@ from engiopt_flow.problems.base import (
 from engiopt_flow.problems.rows import DESIGN, Layout, last
 from engiopt_flow.results.voxels import draw_voxels
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.tasks.thermoelastic import COMPLIANCES, HELD
+from engiopt_flow.tasks.thermoelastic import COMPLIANCES, HELD, RADIUS_2D
 
 if IS_NEWER_THAN_RELEASE:
     raise ImportError(
@@ -28,7 +28,6 @@ if IS_NEWER_THAN_RELEASE:
     )
 
 _PLATE, _BLOCK = (problem_class(f"thermoelastic{n}d", f"ThermoElastic{n}D") for n in (2, 3))
-_RADIUS_2D = 1.1
 
 
 def _mean_density(result: Any) -> float:
@@ -57,11 +56,11 @@ class _ThermoElastic(Native):
         task = self._task(settings[HELD])
         design, row = one_case(task, design, settings)
         if optimizing and len(task.shape) == 2:
-            if row["rmin"] != _RADIUS_2D:
+            if row["rmin"] != RADIUS_2D:
                 warn("As in EngiBench, rmin is always 1.1 in 2D. `load_task` honours it.")
             if task.shape[0] != task.shape[1]:
                 warn("EngiBench's filter is wrong unless the grid is square. Here it is corrected.")
-            row = {**row, "rmin": _RADIUS_2D}
+            row = {**row, "rmin": RADIUS_2D}
         return design, task.case(row)
 
     def _values(self, design: Array, case: Any) -> Array:

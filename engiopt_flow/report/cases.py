@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from typing import Any
 
 from engiopt_flow.report.collect import Entry, Section, describe_settings
-from engiopt_flow.results.rows import csv_text
+from engiopt_flow.results.rows import records_csv
 
 
 def _cases(entry: Entry) -> Iterator[dict[str, Any]]:
@@ -36,17 +36,11 @@ def cases_csv(sections: list[Section]) -> str:
     """A target that was never reached leaves its calls empty."""
     rows = [
         {"problem": section.title, "split": section.split, "start": series.label}
-        | {"sampling": describe_settings(series.sampling), "seed": seed, **case}
+        | {"sampling": describe_settings(series.sampling), "seed": seed}
+        | {n: "" if isinstance(c, float) and math.isnan(c) else c for n, c in case.items()}
         for section in sections
         for series in section.series
         for seed, entry in sorted(series.entries.items())
         for case in _cases(entry)
     ]
-    header = list(dict.fromkeys(name for row in rows for name in row))
-    cells = ([row.get(name, "") for name in header] for row in rows)
-    return csv_text(
-        [
-            header,
-            *(["" if isinstance(c, float) and math.isnan(c) else c for c in row] for row in cells),
-        ]
-    )
+    return records_csv(rows)

@@ -201,8 +201,7 @@ def _model_key(entry: Entry) -> str:
 def _record(place: Evaluation) -> Record:
     record = place.record()
     if not record["costs"]:  # it is from an earlier release
-        spent = np.array([record["metrics"].get("start_calls", 0.0)])
-        cases = replace(place.histories(), start_calls=spent)
+        cases = place.histories()
         record["metrics"] = history_metrics(cases) | record["metrics"]
         record["costs"] = {"median_calls": median_calls(cases)}
     return record

@@ -3,7 +3,7 @@
 import csv
 import io
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 _BASELINES = {"cold": "cold start", "nearest": "nearest neighbour", "reference": "reference"}
@@ -77,3 +77,9 @@ def csv_text(rows: Iterable[Iterable[object]]) -> str:
     buffer = io.StringIO()
     csv.writer(buffer).writerows(map(inert, row) for row in rows)
     return "\ufeff" * (not buffer.getvalue().isascii()) + buffer.getvalue()
+
+
+def records_csv(records: Sequence[Mapping[str, Any]]) -> str:
+    """One column for each key that any of the records has."""
+    header = list(dict.fromkeys(name for record in records for name in record))
+    return csv_text([header, *([record.get(name, "") for name in header] for record in records)])

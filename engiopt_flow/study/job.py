@@ -17,7 +17,8 @@ _PIPE_BYTES = 2000  # fits any system's pipe, which is read only after the job h
 def perform(job: RunRequest, out: str, workers: int | None, timing: bool) -> None:
     """Run and score the job or, with `timing`, measure its sampling throughput."""
     from engiopt_flow.harness.evaluate import Evaluator
-    from engiopt_flow.harness.experiment import Experiment, hardware_name
+    from engiopt_flow.harness.experiment import Experiment
+    from engiopt_flow.harness.machine import hardware_name
     from engiopt_flow.harness.seeding import repeatable
     from engiopt_flow.harness.select import ensure_selected
     from engiopt_flow.harness.timing import time_sampling

@@ -2,7 +2,8 @@
 
 import difflib
 import errno
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from numbers import Integral
 from typing import Any
 
@@ -33,6 +34,15 @@ def explain(error: Exception) -> str:
     if isinstance(error, MemoryError):
         return "There is not enough memory. Use a coarser --shape, less data or fewer --workers."
     return str(error) if isinstance(error, EngioptError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def naming(place: object) -> Iterator[None]:
+    """Put the place of a fault before its message."""
+    try:
+        yield
+    except InputError as error:
+        raise InputError(f"{place}: {error}") from None
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> InputError:

@@ -131,11 +131,7 @@ class HeatConduction2D(Task):
         )
 
     def published(self) -> Any:
-        if self.shape != self.default_spec.shape:
-            raise InputError(
-                f"EngiBench publishes {self.name} only at 101x101. Remove --shape, or give --data."
-            )
-        return hub.dataset("IDEALLab/heat_conduction_2d_v0")
+        return hub.dataset_at_default_grid(self, "IDEALLab/heat_conduction_2d_v0")
 
     def engibench_problem(self) -> Any:
         problem = engibench.problem_class("heatconduction2d", "HeatConduction2D")

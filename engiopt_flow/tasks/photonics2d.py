@@ -146,11 +146,9 @@ class Photonics2D(Task):
         )
 
     def published(self) -> Any:
-        if self.shape != self.default_spec.shape:
-            raise InputError(
-                f"EngiBench publishes {self.name} only at 120x120. Remove --shape, or give --data."
-            )
-        return hub.dataset(f"IDEALLab/photonics_2d_120_120_v{self.options.version}")
+        return hub.dataset_at_default_grid(
+            self, f"IDEALLab/photonics_2d_120_120_v{self.options.version}"
+        )
 
     def engibench_problem(self, config: Row | None = None) -> Any:
         version = self.options.version

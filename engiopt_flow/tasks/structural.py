@@ -12,7 +12,7 @@ from engiopt_flow.core.regions import Regions
 from engiopt_flow.core.task import Attachments, DesignAids, Task
 from engiopt_flow.core.trajectory import Trajectory
 from engiopt_flow.system.arrays import Array
-from engiopt_flow.system.errors import InputError
+from engiopt_flow.system.errors import InputError, naming
 
 if TYPE_CHECKING:
     from engiopt_flow.physics.equations.elasticity import Loading
@@ -151,7 +151,7 @@ class StructuralTask(Task):
     ) -> list[Any]:
         from engiopt_flow.physics.solvers.jobs import run
 
-        try:
+        with naming(f"Task {self.name!r}"):
             return run(
                 job(
                     self.case(row, residual=residual),
@@ -159,5 +159,3 @@ class StructuralTask(Task):
                 )
                 for index, row in enumerate(conditions.rows())
             )
-        except InputError as error:
-            raise InputError(f"Task {self.name!r}: {error}") from None

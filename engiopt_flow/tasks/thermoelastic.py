@@ -17,6 +17,8 @@ from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.errors import InputError
 from engiopt_flow.tasks.structural import RMIN, VOLFRAC
 
+RADIUS_2D = 1.1
+"""The filter that EngiBench uses in 2D, whatever `rmin` says."""
 HELD, SINKS = "fixed_elements", "heatsink_elements"
 FORCES = "force_elements_x", "force_elements_y", "force_elements_z"
 COMPLIANCES = "structural_compliance", "thermal_compliance"
@@ -193,12 +195,7 @@ class ThermoElastic(Task):
         """Mark a random layout in `masks`, and return the scalars of the row with that number."""
 
     def published(self) -> Any:
-        if self.shape != self.default_spec.shape:
-            raise InputError(
-                f"EngiBench publishes {self.name} only at {shape_text(self.default_spec.shape)}. "
-                "Remove --shape, or use --data local."
-            )
-        return hub.dataset(f"IDEALLab/thermoelastic_{len(self.shape)}d_v0")
+        return hub.dataset_at_default_grid(self, f"IDEALLab/thermoelastic_{len(self.shape)}d_v0")
 
     def engibench_problem(self) -> Any:
         if len(self.shape) == 2 and self.shape[0] != self.shape[1]:
@@ -209,8 +206,8 @@ class ThermoElastic(Task):
         from engiopt_flow.physics.optimizers.sensitivity import LOWEST_DENSITY
 
         self._layout(row)
-        if len(self.shape) == 2 and row["rmin"] != 1.1:
-            raise InputError("EngiBench ignores rmin in 2D. Use 1.1, or --backend native.")
+        if len(self.shape) == 2 and row["rmin"] != RADIUS_2D:
+            raise InputError(f"EngiBench ignores rmin in 2D. Use {RADIUS_2D}, or --backend native.")
         config = {
             name: value.astype(int) if np.ndim(value) else value for name, value in row.items()
         }
@@ -231,7 +228,7 @@ class ThermoElastic2D(ThermoElastic):
     default_spec = Spec(
         "thermoelastic2d",
         (64, 64),
-        (_VOLFRAC, replace(RMIN, default=1.1), _WEIGHT),
+        (_VOLFRAC, replace(RMIN, default=RADIUS_2D), _WEIGHT),
         volume="volfrac",
         solved=_SOLVED,
         fields=(

@@ -7,6 +7,7 @@ from support import MEAN_PLUGIN, SHAPE, user_columns
 
 import engiopt_flow as ef
 from engiopt_flow.datasets.local import LocalDataset
+from engiopt_flow.generators.coarse import Coarse
 from engiopt_flow.results.folder import RunFolder
 from engiopt_flow.tasks.beams2d import Beams2D
 
@@ -287,6 +288,7 @@ def test_the_coarse_start_counts_its_calls_by_their_share_of_the_elements(smoke)
     fine = np.nan_to_num(cases.calls_to_target(), nan=50).mean()
     assert result.metrics["calls_to_target"] == pytest.approx(fine + spent)
     assert result.metrics["cog_with_start"] < result.rows["cold"]["cog_with_start"] / 2
+    assert smoke(Coarse, shape=(20, 40), max_iter=50).metrics == result.metrics
     assert smoke("coarse", problem="heatconduction2d", shape=(21, 21)).metrics["start_calls"] > 0
     with pytest.raises(ef.InputError, match="cannot be halved"):
         smoke("coarse", shape=(4, 20))

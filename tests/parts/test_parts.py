@@ -10,6 +10,8 @@ import trimesh
 from support import ROOT
 
 import engiopt_flow as ef
+from engiopt_flow.datasets import cluster
+from engiopt_flow.datasets.local import LocalDataset
 
 EXAMPLES = ROOT / "examples" / "parts"
 BAR = """
@@ -235,3 +237,20 @@ def test_a_solid_that_would_tip_over_is_a_fault():
     assert "free to rotate" in check(post.replace("SIDE", ""))["fault"]
     side = ", { at = [10, 40], force = [100, 0], case = 'side' }"
     assert check(post.replace("SIDE", side).replace("0.15", "0.3"))["fault"] is None
+
+
+def test_a_familys_data_is_built_in_a_job_and_an_outdated_import_is_named(engiopt, empty_cache):
+    text = (EXAMPLES / "family.toml").read_text().replace("1.25", "2")
+    Path("family.toml").write_text(text)
+    dataset = LocalDataset(task := ef.load_task("family.toml", workers=1))
+    job = "family.toml", task.shape, {}
+    cluster._build_share(str(empty_cache), dataset.identity, job, [("train", 0)])
+    assert len(dataset.missing("train", np.arange(2))) == 1
+
+    pairs = dataset.pairs("train", np.arange(10))
+    np.savez("mine.npz", designs=pairs.designs, **pairs.conditions)
+    printed = engiopt("data", "import", "mine.npz", "--problem", "family.toml")[1]
+    assert "--problem family.toml --data mine" in printed
+    Path("family.toml").write_text(text.replace("height", "lift"))
+    status, _, error = engiopt("data", "info", "--problem", "family.toml", "--data", "mine")
+    assert (status, "has no lift" in error) == (2, True)

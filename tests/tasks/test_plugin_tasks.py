@@ -76,15 +76,19 @@ def test_a_file_that_a_task_reads_counts(problem, engiopt):
     )
     Path("cases.csv").write_text("height\n0.5\n")
     table = "design", "--problem", problem, "--shape", "10x20", "--conditions", "cases.csv"
-    datasets, objectives = [], []
+    datasets, objectives, scores = [], [], []
     for load in ("1", "3"):
         Path("load.txt").write_text(load)
         datasets.append(open_dataset(ef.load_task(problem, (10, 20))).identity)
+        result = ef.run("uniform", problem, **TINY)
+        assert result.record["settings"]["data"] == datasets[-1]
+        scores.append(result.metrics["objective"])
         assert engiopt(*table, "--out", "parts", "--overwrite", "--workers", 1)[0] == 0
         objectives.append(
             np.genfromtxt("parts/results.csv", delimiter=",", names=True)["objective"]
         )
     assert datasets[0] != datasets[1]
+    assert scores[1] == pytest.approx(9 * scores[0], rel=1e-3)
     assert objectives[1] == pytest.approx(9 * objectives[0], rel=1e-3)
 
 

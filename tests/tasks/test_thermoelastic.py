@@ -1,7 +1,9 @@
 """Thermoelasticity against EngiBench, closed forms and finite differences, and its traps."""
 
 import json
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import datasets
 import numpy as np
@@ -10,7 +12,9 @@ from support import MEAN_PLUGIN
 
 import engiopt_flow as ef
 from engiopt_flow.core.fields import channels, nearest
+from engiopt_flow.datasets.leaks import refuse_seen_rows
 from engiopt_flow.datasets.sources import open_dataset
+from engiopt_flow.generators.coarse import coarse_starts
 from engiopt_flow.physics.equations.thermoelastic import EXPANSION, HEAT, HeatedBody
 from engiopt_flow.physics.solvers.jobs import run
 
@@ -238,6 +242,27 @@ def test_the_coarse_start_moves_the_masks_and_beats_the_cold_one():
     result = ef.run("coarse", "thermoelastic2d", "smoke", shape=(24, 24), pairs=6, workers=1)
     assert result.metrics["iog"] < result.rows["cold"]["iog"] / 3
     assert result.metrics["start_calls"] > 0
+
+
+def test_a_coarse_start_does_not_depend_on_a_case_that_cannot_be_halved():
+    task = ef.load_task("thermoelastic2d", (24, 24), workers=1)
+    layouts = [marked((25, 25), (0, 4), (0, 20)), marked((25, 25), (0, 3), (0, 4))]
+    both = task.spec.parse({"fixed_elements": np.array(layouts)})
+    (starts, calls), (alone, _) = (coarse_starts(task, c) for c in (both, both.take([0])))
+    assert np.array_equal(starts[0], alone[0]) and calls[0] > 0
+    assert (calls[1], np.ptp(starts[1])) == (0, 0)
+
+
+def test_a_case_counts_as_seen_only_with_the_same_masks():
+    task = ef.load_task("thermoelastic2d", (10, 10), workers=1)
+    recipe = task.recipe()
+    cases = task.spec.parse(recipe.conditions)
+    train, test = (cases.take(recipe.splits[split]) for split in ("train", "test"))
+    assert {tuple(row) for row in test.matrix()} & {tuple(row) for row in train.matrix()}
+    for scored, is_seen in ((test, False), (train.take(slice(5)), True)):
+        own = SimpleNamespace(source="mine", conditions=lambda _, scored=scored: scored)
+        with pytest.raises(ef.InputError, match="10 of the 10") if is_seen else nullcontext():
+            refuse_seen_rows(task, own, "local")
 
 
 def test_the_command_takes_masks_from_files_and_a_table_notices_a_changed_one(engiopt):
