@@ -3,6 +3,7 @@
 import importlib
 import pkgutil
 import sys
+import warnings
 from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
@@ -63,7 +64,9 @@ def _replace(data: str) -> None:
     Native.local_data, ours, notes = data == "local", {}, []
     for name in problems.MODULES:
         try:
-            ours[name] = getattr(problems, name)
+            # Importing one that the program never uses should not warn.
+            with warnings.catch_warnings(action="ignore"):
+                ours[name] = getattr(problems, name)
         except ImportError as error:
             notes.append(f" {error}")
     for kind in (*ours.values(), Beams2DV0):

@@ -80,7 +80,7 @@ def print_designs(results: list[Record], spec: Spec) -> None:
             f"The cold start took {cold['iterations']} calls and {cold['seconds']:.2f} s, and its "
             f"{score or 'objective'} is {sign * ratio:+.1%} from this. "
             f"Saved: {cold['iterations'] - calls} calls, "
-            f"{cold['seconds'] - seconds:.2f} s."
+            f"{cold['seconds'] - seconds:z.2f} s."
         )
     notes = [(n, note) for n, result in enumerate(results, 1) for note in result["notes"]]
     for case, note in notes[:_SHOWN_CASES]:

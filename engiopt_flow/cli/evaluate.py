@@ -14,6 +14,7 @@ from engiopt_flow.core.settings import build
 from engiopt_flow.harness.protocol import Protocol
 from engiopt_flow.plugins.choice import choose_recorded
 from engiopt_flow.system import storage
+from engiopt_flow.system.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class _Protocol(Protocol):
     pairs: tyro.conf.Suppress[int] = Protocol.pairs
 
 
-def _groups(path: str, generator: str | None) -> dict[str, Any]:
+def _groups(path: str, generator: str | None, typed: set[str]) -> dict[str, Any]:
     """The settings that this model takes as flags."""
     from engiopt_flow.harness.load import find_run, is_papers, open_package
     from engiopt_flow.interop import hub
@@ -62,6 +63,10 @@ def _groups(path: str, generator: str | None) -> dict[str, Any]:
         groups = generator_groups(kind, Run.problem, "paper")
         return groups | {"protocol": _Protocol(**vars(groups["protocol"]))}
     record = storage.read_json(folder.record_file)
+    fixed = {"shape", *record["settings"]["options"], *record["settings"]["protocol"]} - {"pairs"}
+    for name in sorted(fixed & typed):
+        flag = f"--{name.replace('_', '-')}"
+        raise InputError(f"A finished run cannot change {flag}. Give it to `engiopt run`.")
     choice = choose_recorded("generator", record, generator)
     return {"sampling": build(choice.cls.Sampling, record["settings"]["sampling"])}
 
@@ -77,9 +82,13 @@ def _path(arguments: Sequence[str]) -> str | None:
 
 
 def main(arguments: Sequence[str]) -> None:
-    path = _path(arguments)
+    path, typed = _path(arguments), flags.typed(arguments)
+    if "conditions" in typed:
+        raise InputError("Here a table of conditions is given with --cases, not --conditions.")
     with working():
-        groups = _groups(path, flags.peek(arguments, generator=None).generator) if path else {}
+        groups = (
+            _groups(path, flags.peek(arguments, generator=None).generator, typed) if path else {}
+        )
     parsed = flags.parse("evaluate", arguments, Evaluate, scoring=Scoring(), **groups)
     given = flags.given(parsed, arguments, "main", "scoring", *groups)
     given.pop("json", None)

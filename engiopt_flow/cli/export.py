@@ -10,6 +10,7 @@ import tyro
 
 from engiopt_flow.cli import flags
 from engiopt_flow.cli.display import working
+from engiopt_flow.system.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,8 @@ class Export:
 
 
 def main(arguments: Sequence[str]) -> None:
+    if "out" in flags.typed(arguments):
+        raise InputError("The folder is the second argument: engiopt export RUN FOLDER")
     own: Export = flags.parse("export", arguments, Export).main
     with working():
         from engiopt_flow.harness.export import export

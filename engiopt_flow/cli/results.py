@@ -62,10 +62,19 @@ def _introduction(result: "Result") -> list[str]:
     ]
 
 
+def _rows(result: "Result") -> list[Row]:
+    """Without those in which polish changed nothing."""
+
+    def scores(row: Row) -> list[float]:
+        return [result.rows[row.key][name] for name in ("cog_with_start", "mmd")]
+
+    return [row for row in ROWS if not row.polished or scores(row) != scores(Row(row.source))]
+
+
 def _print_savings(result: "Result") -> None:
     score, cold = result.record.get("maximizes"), result.costs["cold"]["median_calls"]
     lines = []
-    for row in ROWS:
+    for row in _rows(result):
         values = result.rows[row.key] | result.costs[row.key]
         saved, calls = cold - values["median_calls"], values["median_calls"]
         cells = [number(saved) if math.isfinite(saved) and row != Row("cold") else ""]
@@ -84,17 +93,20 @@ def _print_savings(result: "Result") -> None:
         "The target is to come within 1% of the reference, a design that was optimized before. "
         'Calls and seconds are medians, and "never" means that half of the pairs or more miss it. '
         "Break even: the designs after which the time saved has paid for the data and training. "
-        "Sample spread: how far two samples for one case differ, from 0 to 1. Polish meets the "
-        "volume and undoes the optimizer's filter, at no solver call."
-        + f" Higher is better for {score}, the mean of the results."
-        * bool(score)
+        "Sample spread: how far two samples for one case differ, from 0 to 1."
+        + " Polish meets the volume and undoes the optimizer's filter, at no solver call."
+        * any(row.polished for row in _rows(result))
+        + f" Higher is better for {score}, the mean of the results." * bool(score)
     )
 
 
 def _print_papers_metrics(result: "Result") -> None:
     name = result.record["settings"]["generator"]
     shown = [metric for metric in _PAPERS if not math.isnan(result.rows["cold"][metric])]
-    lines = [[row.label(name), *(number(result.rows[row.key][m]) for m in shown)] for row in ROWS]
+    lines = [
+        [row.label(name), *(number(result.rows[row.key][m]) for m in shown)]
+        for row in _rows(result)
+    ]
     if not result.trial and (
         paper := comparable_result(result.record, result.split, result.sampling)
     ):
@@ -111,7 +123,7 @@ def _print_papers_metrics(result: "Result") -> None:
 
 def _notes(result: "Result") -> list[str]:
     notes = []
-    for row in ROWS:
+    for row in _rows(result):
         metrics, label = result.rows[row.key], row.label(result.record["settings"]["generator"])
         if failed := metrics["failed"]:
             notes.append(f"{label}: {failed:.0f} refinements failed; each counts as infinite.")

@@ -12,6 +12,7 @@ from engiopt_flow.harness import settings
 from engiopt_flow.harness.protocol import Protocol
 from engiopt_flow.plugins import registry
 from engiopt_flow.plugins.choice import choose
+from engiopt_flow.system.errors import InputError
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class Scoring:
     split: Literal["test", "val"] = "test"
     """Score on val while tuning, and the test split stays closed."""
     polish: bool = False
-    """Make the polished row the headline result. The table always shows both."""
+    """Make the polished row the headline result. The table shows both."""
     json: bool = False
     """Print one JSON document."""
 
@@ -58,7 +59,13 @@ def generator_groups(generator: str, problem: str, preset: str) -> dict[str, Any
 
 
 def main(arguments: Sequence[str]) -> None:
-    early = flags.peek(arguments, generator=None, problem=Run.problem, preset=Run.preset)
+    early = flags.peek(
+        arguments, generator=None, problem=Run.problem, preset=Run.preset, pairs=None
+    )
+    if early.pairs == "all":
+        raise InputError(
+            "A run draws a number of pairs. Then use: engiopt evaluate RUN --pairs all"
+        )
     if early.generator is None and {"-h", "--help"} & set(arguments):
         # Importing a generator would load torch.
         task = registry.task_class(early.problem)

@@ -25,7 +25,7 @@ class Study:
     """Run a grid of problems, generators, options and seeds. Repeating the command resumes it."""
 
     file: tyro.conf.Positional[str]
-    """A TOML file, or quick or paper for the studies that ship."""
+    """A TOML file, or controls, quick or paper for the studies that ship."""
     out: Path = Path("runs")
     """Where run folders go."""
     executor: Literal["local", "slurm"] = "local"

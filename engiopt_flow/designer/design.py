@@ -89,8 +89,8 @@ class Designer:
         workers: int | None,
         **options: Any,
     ) -> None:
-        self._problem, self._search, self._is_warm = problem, search, False
         kind = task_class(problem)
+        self._problem, self._search, self._is_warm = problem, search, kind.is_foreign
         if search.model not in ("pretrained", "coarse") and self._model:
             options = {**self._model.problem_options, **options}
             if shape is None and not issubclass(kind, PartTask):
@@ -246,7 +246,7 @@ def _best(
         if best.objective is None or not np.isfinite(best.objective):
             raise EngioptError(f"No feasible design was found for {row}. {best.failure or ''}.")
         calls = sum(len(result.objectives) for result in own)
-        volume = best.volumes[np.flatnonzero(best.objectives == best.objective)[0]]
+        volume = best.volumes[np.flatnonzero(best.objectives == best.objective)[-1]]
         notes = (f"{best.failure}.",) if best.failure else ()
         share = seconds * calls / all_calls
         designs.append(Design(row, best.design, best.objective, float(volume), calls, share, notes))

@@ -85,6 +85,27 @@ class Bench:
         """For each pair, whether its case, or a mirror image of it, is among the training rows."""
         return are_among(self.task.spec, self.conditions, self._train_conditions)
 
+    def _solver_seconds(self, watch: Any) -> float:
+        # Another program may work in a container, whose processor time is not ours.
+        is_ours = self.task.backend == "native" and not self.task.is_foreign
+        return watch.cpu_seconds if is_ours else watch.seconds
+
+    def simulate(self, starts: Array) -> tuple[Array, float]:
+        """Each start's objective, or NaN, and the seconds of all on one core."""
+        _ = self._reference_objectives  # loads the kernels
+        with stopwatch() as watch, progress.shown_by(progress.silent):
+            objectives = self.task.simulate_or_nan(starts, self.conditions)
+        return objectives, self._solver_seconds(watch)
+
+    def _check_first_step(self, start: Array, recorded: float) -> None:
+        [own] = self.task.simulate_or_nan(start[None], self.conditions.take([0]))
+        if abs(recorded - own) > 0.01 * abs(own):
+            progress.log.warning(
+                "The history of %s begins with %.4g, and its start simulates to %.4g. COG and the "
+                "calls take the first entry for the start's: record it before the first update.",
+                *(self.task.name, recorded, own),
+            )
+
     def refine(self, starts: Array, label: str, cold: bool = False) -> tuple[Cases, float]:
         """The cases, and the seconds of one solver call on one core. Equal work is done once.
 
@@ -111,9 +132,9 @@ class Bench:
             failures=np.array([_failure(trajectory) for trajectory in trajectories]),
         )
         calls = max(sum(len(trajectory.objectives) for trajectory in refined), 1)
-        # Another program may work in a container, whose processor time is not ours.
-        is_ours = task.backend == "native" and not task.is_foreign
-        self._latest = {key: (cases, (watch.cpu_seconds if is_ours else watch.seconds) / calls)}
+        self._latest = {key: (cases, self._solver_seconds(watch) / calls)}
+        if cold and task.is_foreign and not cases.failed[0]:
+            self._check_first_step(starts[0], cases.objectives[0, 0])
         return self._latest[key]
 
     def score(

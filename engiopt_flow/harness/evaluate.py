@@ -205,12 +205,11 @@ class Evaluator:
                 starts, took, spent = self._draw(number) if number else self._first_draw
                 starts, polishing = bench.polish(starts) if polished else (starts, 0.0)
                 best = best if number else starts.copy()
-                with stopwatch() as watch, progress.shown_by(progress.silent):
-                    if count > 1:
-                        objectives = bench.task.simulate_or_nan(starts, bench.conditions)
-                        better = objectives < lowest
-                        best[better], lowest[better] = starts[better], objectives[better]
-                seconds, calls = seconds + took + polishing + watch.seconds, calls + spent
+                seconds, calls = seconds + took + polishing, calls + spent
+                if count > 1:
+                    objectives, simulating = bench.simulate(starts)
+                    better, seconds = objectives < lowest, seconds + simulating
+                    best[better], lowest[better] = starts[better], objectives[better]
                 advance(1)
         return best, seconds, calls + count * (count > 1)
 

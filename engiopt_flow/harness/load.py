@@ -37,6 +37,8 @@ def find_run(path: str | Path) -> RunFolder | None:
 def open_package(address: str | Path, generator: Any = None) -> Package | Exported:
     """A model that is no run: one of ours that was exported, or EngiOpt's checkpoints."""
     path = locate(address)
+    if path.name in (CARD, hub.EXPORTED_WEIGHTS) and path.with_name(CARD).is_file():
+        path = path.parent
     return (Exported if (path / CARD).is_file() else Package)(address, path, generator)
 
 

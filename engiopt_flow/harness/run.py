@@ -44,6 +44,8 @@ def run(
         generator, problem, preset, seed, data, backend, device, workers, shape, **overrides
     )
     folder = experiment.folder(out)
+    if (overrides.get("train_rows") or 0) > (rows := len(experiment.train_positions)):
+        progress.log.warning("The data has only %d training rows, so all of those are used.", rows)
     with experiment.working_in(folder, split):
         if not folder.selection_file.exists():
             refuse_unsupported(experiment)

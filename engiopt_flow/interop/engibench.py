@@ -62,7 +62,13 @@ class Call:
         return float(np.dot(self.problem.simulate(self.design, dict(self.config)), self.weights))
 
     def refine(self) -> Trajectory:
-        design, steps = self.problem.optimize(self.design, {**self.config, **self.budget})
+        found = self.problem.optimize(self.design, {**self.config, **self.budget})
+        if not isinstance(found, tuple | list) or len(found) != 2:
+            raise InputError(
+                f"{type(self.problem).__name__}.optimize must return the design and its list of "
+                "OptiStep."
+            )
+        design, steps = found
         values = np.reshape([step.obj_values for step in steps], (len(steps), len(self.weights)))
         # The heat templates keep no iterates, so their volumes are not known.
         iterates = [getattr(step, "design", getattr(step, "x", None)) for step in steps]

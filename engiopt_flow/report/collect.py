@@ -1,16 +1,19 @@
 """Groups a folder's evaluations into series over seeds. Unlike runs are never pooled."""
 
 import json
+import re
 from collections import defaultdict
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from engiopt_flow.core.spec import shape_text
+from engiopt_flow.report import statistics
 from engiopt_flow.results.folder import Evaluation, Record, RunFolder, find_runs, recover
-from engiopt_flow.results.metrics import METRICS, history_metrics, median_calls
+from engiopt_flow.results.metrics import METRICS, case_metrics, history_metrics, median_calls
 from engiopt_flow.results.published import MAIN_SAMPLING, comparable_result, departures
 from engiopt_flow.results.rows import ROWS, Row, describe_pairs
 from engiopt_flow.system import storage
@@ -69,6 +72,8 @@ class Series:
     """False for the further sampling settings of an ablation."""
     title: str = ""
     """The user's name for it, in place of the label."""
+    kind_title: str = ""
+    """The same for its kind."""
 
     @property
     def first(self) -> Entry:
@@ -89,6 +94,11 @@ class Series:
             self.row.label(self.name) if is_model else self.row.label("") + self.name
         )
 
+    @property
+    def kind(self) -> str:
+        """The label without what tells it from the same generator's other rows."""
+        return self.row.label(self.first.run["settings"]["generator"])
+
     def values(self, metric: str) -> Array:
         """A metric or a timing figure for each seed that has it."""
         found = [entry.figures for entry in self.entries.values()]
@@ -106,6 +116,28 @@ class Series:
         both: Array = np.array(shared).reshape(-1, 2)
         return both[:, 0], both[:, 1]
 
+    @cached_property
+    def by_case(self) -> dict[str, Array] | None:
+        """If all seeds were scored on the same cases: each case's median over the seeds."""
+        entries = self.entries.values()
+        if len({entry.record["pairs_digest"] for entry in entries}) > 1:
+            return None
+        found = [case_metrics(entry.evaluation.histories()) for entry in entries]
+        each = {name: np.median([seed[name] for seed in found], axis=0) for name in found[0]}
+        calls = dict.fromkeys(("calls_to_target", "seconds_to_target"), each["median_calls"])
+        return each | calls | {"score": -each["objective"]}
+
+    def difference_from(self, other: "Series", metric: str) -> statistics.Difference:
+        """Seeds that share their cases say nothing of other cases, so then those must agree too."""
+        first, second = self.paired_with(other, metric)
+        found = statistics.paired_difference(first, second, metric)
+        if not found.clear or self.by_case is None or other.by_case is None:
+            return found
+        if metric not in self.by_case:
+            return replace(found, clear=statistics.deviation(first - second) > 0)
+        own, theirs = self.by_case[metric], other.by_case[metric]
+        return replace(found, clear=statistics.holds_across_cases(own, theirs, found.centre))
+
     def is_same_as(self, other: "Series") -> bool:
         """Whether both are one method, as a baseline that was also run as a generator is."""
 
@@ -114,9 +146,11 @@ class Series:
             is_uniform = series.row.source == "model" and generator == "uniform"
             return "cold" if is_uniform or series.row.source == "cold" else id(series)
 
+        return self.scores_as(other) or method(self) == method(other)
+
+    def scores_as(self, other: "Series") -> bool:
         pairs = [self.paired_with(other, metric) for metric in ("cog_with_start", "mmd")]
-        are_equal = all(len(first) and np.array_equal(first, second) for first, second in pairs)
-        return are_equal or method(self) == method(other)
+        return all(len(first) and np.array_equal(first, second) for first, second in pairs)
 
 
 @dataclass
@@ -147,6 +181,15 @@ class Section:
     def pairs(self) -> str:
         """Such as "50 test pairs"."""
         return describe_pairs(self.facts["split"], self.facts["trial"], self.facts["pairs"])
+
+    @property
+    def setting(self) -> str:
+        """What a caption says of how its figures were made."""
+        runs = [series.first.run for series in self.models()]
+        presets = sorted({run["preset"] for run in runs if not run["trained_elsewhere"]})
+        trained = f", preset {' and '.join(presets)}" * bool(presets)
+        steps = self.facts["max_iter"]
+        return f"{self.title}{trained}, on {self.pairs} for each seed, with up to {steps} steps"
 
     def models(self) -> list[Series]:
         """One row for each model, without polish if that is shown."""
@@ -294,6 +337,7 @@ def _series(entries: list[Entry]) -> list[Series]:
         groups[place].main = own or entry.row.source != "model"
     series = list(groups.values())
     _name(series)
+    series = [item for item in series if not any(_only_repeats(item, other) for other in series)]
     # Where a model was trained once for each solver, the paper's main solver stands for it.
     for item in series:
         wanted = MAIN_SAMPLING.get(item.first.run["settings"]["generator"], {}).items()
@@ -304,7 +348,20 @@ def _series(entries: list[Entry]) -> list[Series]:
         ):
             item.main = False
     _tell_apart([item for item in series if item.main])
-    return sorted(series, key=lambda s: (max(ROWS.index(s.row), 1), s.name, s.row.polished))
+    return sorted(
+        series, key=lambda s: (max(ROWS.index(s.row), 1), _natural(s.name), s.row.polished)
+    )
+
+
+def _only_repeats(polished: Series, plain: Series) -> bool:
+    """On a problem with no volume limit and no filter, polish does nothing."""
+    is_twin = polished.row.polished and plain.row == Row(polished.row.source)
+    return is_twin and polished.name == plain.name and polished.scores_as(plain)
+
+
+def _natural(name: str) -> list[Any]:
+    """A key that sorts 4 before 16."""
+    return [int(part) if n % 2 else part for n, part in enumerate(re.split(r"(\d+)", name))]
 
 
 def _name(series: list[Series]) -> None:

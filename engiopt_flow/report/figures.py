@@ -20,8 +20,19 @@ from engiopt_flow.system.arrays import Array
 from engiopt_flow.system.storage import slug
 
 MAX_SERIES = 10
-"""A picture shows only the first generators of a large section. The tables hold them all."""
+"""A picture shows only so many of a large section's models. The tables hold them all."""
+_MOST_COLUMNS = 5
 _BASELINE_STYLES = {"cold": ":", "nearest": "-.", "reference": "--"}
+
+
+def _tick(value: float, _: object) -> str:
+    power = np.log10(abs(value) or 1)
+    is_large_power = power >= 4 and power.is_integer()
+    return (
+        f"{np.sign(value):.0f}e{power:.0f}"
+        if is_large_power
+        else number(value).replace(".00e", "e")
+    )
 
 
 def _plot(panels: int, draw: Callable[..., None]) -> Figure:
@@ -40,7 +51,7 @@ def _plot(panels: int, draw: Callable[..., None]) -> Figure:
         for axis in axes:
             for side, scale in ((axis.xaxis, axis.get_xscale()), (axis.yaxis, axis.get_yscale())):
                 if side.get_converter() is None and not hasattr(side.get_major_locator(), "locs"):
-                    side.set_major_formatter(lambda value, _: number(value))
+                    side.set_major_formatter(_tick)
                 if scale != "linear":
                     side.set_minor_formatter(lambda *_: "")
         lines = [line for line in axes[0].lines if not line.get_label().startswith("_child")]
@@ -50,17 +61,22 @@ def _plot(panels: int, draw: Callable[..., None]) -> Figure:
     return figure
 
 
-def _band(axis: Any, places: Any, found: list[Series], metric: str, **style: Any) -> None:
+def _band(
+    axis: Any, places: Any, found: list[Series], metric: str, shade: float = 0.15, **style: Any
+) -> None:
     """The centre over seeds, inside their range."""
     values = [series.values(metric) for series in found]
     centres = [statistics.centre(seeds, metric) for seeds in values]
     axis.plot(places, centres, marker="o", markersize=3, **style)
     lowest, highest = ([pick(seeds) for seeds in values] for pick in (min, max))
-    axis.fill_between(places, lowest, highest, color=style["color"], alpha=0.15, linewidth=0)
+    axis.fill_between(places, lowest, highest, color=style["color"], alpha=shade, linewidth=0)
 
 
-def _models(section: Section) -> list[Series]:
-    return section.models()[:MAX_SERIES]
+def _models(section: Section, most: int = MAX_SERIES) -> list[Series]:
+    """Where there are too many, every generator gets a row before any gets a second."""
+    models = section.models()
+    turns = [[s.kind for s in models[:place]].count(item.kind) for place, item in enumerate(models)]
+    return [models[place] for place in sorted(np.argsort(turns, kind="stable")[:most])]
 
 
 def starts(section: Section) -> Figure | None:
@@ -110,6 +126,7 @@ def gap_curves(section: Section) -> Figure:
     steps = min(section.facts["max_iter"], 101)
     colours = {series.name: f"C{index}" for index, series in enumerate(_models(section))}
     shown = [s for s in section.headline() if s.row.source != "model" or s.name in colours]
+    nearest = list(dict.fromkeys(s.name for s in shown if s.row.source == "nearest"))
     is_split = len({series.row.polished for series in shown}) > 1 and len(shown) > 4
 
     def draw(*axes: Any) -> None:
@@ -117,6 +134,8 @@ def gap_curves(section: Section) -> Figure:
             style = {"color": "0.35", "linestyle": _BASELINE_STYLES.get(series.row.source)}
             if series.row.source == "model":
                 style = {"color": colours[series.name], "linestyle": "-"}
+            elif series.row.source == "nearest" and len(nearest) > 1:
+                style["color"] = f"{0.7 - 0.7 * nearest.index(series.name) / len(nearest):.2f}"
             cases = (entry.evaluation.histories() for entry in series.entries.values())
             gaps = np.concatenate([_relative_gaps(found, steps) for found in cases])
             low, middle, high = np.quantile(gaps, [0.25, 0.5, 0.75], axis=0, method="lower")
@@ -138,9 +157,10 @@ def gap_curves(section: Section) -> Figure:
     return _plot(1 + is_split, draw)
 
 
-def sweep_curves(sweep: Sweep, _: Section) -> Figure:
+def sweep_curves(sweep: Sweep, section: Section) -> Figure:
     curves = list(sweep.curves.items())[: 2 * MAX_SERIES]
     kinds = list(dict.fromkeys(name.replace(" + polish", "") for name, _ in curves))
+    colds = [series for series in section.headline() if series.row == Row("cold")]
     values = list(dict.fromkeys(value for _, points in curves for value, _ in points))
 
     def draw(*axes: Any) -> None:
@@ -149,7 +169,13 @@ def sweep_curves(sweep: Sweep, _: Section) -> Figure:
                 places, found = zip(*points, strict=True)
                 style = {"color": f"C{kinds.index(name.replace(' + polish', ''))}", "label": name}
                 style["linestyle"] = "--" if found[0].row.polished else "-"
-                _band(axis, places, list(found), metric, **style)
+                _band(axis, places, list(found), metric, min(0.15, 0.5 / len(curves)), **style)
+            for cold in colds:
+                level = statistics.centre(cold.values(metric), metric)
+                axis.plot(values, [level] * len(values), ":", color="0.35", label=cold.label)
+            if not any(np.isfinite(line.get_ydata()).any() for line in axis.lines):
+                axis.text(0.5, 0.5, "never", ha="center", transform=axis.transAxes)
+                axis.set_yticks([])
             if not isinstance(values[0], str):
                 axis.update_datalim([(min(values), 0), (max(values), 0)], updatey=False)
                 axis.set_xscale("log" if 0 < 4 * min(values) <= max(values) else "linear")
@@ -161,7 +187,7 @@ def sweep_curves(sweep: Sweep, _: Section) -> Figure:
             if metric == "cog" and len(centres) and max(high, -low) > 30 * centres.min():
                 axis.set_yscale("symlog", linthresh=10 ** np.ceil(np.log10(centres.min())))
                 axis.autoscale(axis="y")
-            axis.set(xlabel=sweep.option, ylabel=COLUMNS[metric].heading)
+            axis.set(xlabel=sweep.option.replace("_", " "), ylabel=COLUMNS[metric].heading)
 
     return _plot(3, draw)
 
@@ -181,15 +207,20 @@ def training_curves(section: Section) -> Figure | None:
             losses.plot([epoch["epoch"] for epoch in epochs], first_loss, **style)
             checked = [(epoch["epoch"], epoch["mmd"]) for epoch in epochs if "mmd" in epoch]
             checks.plot(*zip(*checked, strict=True), marker=".", **style)
-        losses.set(xlabel="epoch", ylabel="training loss", yscale="log")
+        low, high = losses.dataLim.intervaly
+        scale = "log" if 0 < 30 * low < high else "linear"
+        losses.set(xlabel="epoch", ylabel="training loss", yscale=scale)
+        for axis in (losses, checks):
+            axis.xaxis.get_major_locator().set_params(integer=True)
         checks.set(xlabel="epoch", ylabel="validation MMD")
 
-    return _plot(2, draw) if histories else None
+    # The section of the runs' own pairs already has them.
+    return _plot(2, draw) if histories and not section.facts["trial"] else None
 
 
 def worst_cases(section: Section) -> Figure | None:
     columns, titles, masks = [], [], []
-    for series in _models(section)[:5]:
+    for series in _models(section, _MOST_COLUMNS):
         entries = list(series.entries.values())
         gaps = np.array([entry.evaluation.histories().cumulative_gaps() for entry in entries])
         which, case = np.unravel_index(gaps.argmax(), gaps.shape)
@@ -264,7 +295,11 @@ _PICTURES: dict[str, Picture] = {
 
 def pictures(section: Section) -> dict[str, Picture]:
     """What draws each picture, and its caption, by its file's name."""
-    return _PICTURES | {
+    count, found = len(section.models()), {}
+    for name, (draw, caption) in _PICTURES.items():
+        most = _MOST_COLUMNS if name == "worst" else MAX_SERIES
+        found[name] = draw, caption + f" Of {count} models, {most} are shown." * (count > most)
+    return found | {
         f"sweep-{slug(sweep.option)}": (
             partial(sweep_curves, sweep),
             f"The effect of {sweep.option} on the summed optimality gap (COG), on the share of "

@@ -102,17 +102,15 @@ def _float(table: Table, title: str, rows: list[list[Cell]], label: str) -> list
             cells[0] += f"$^{{{notes.index(text(row[-1])) + 1}}}$"
         return " & ".join(cells) + r" \\"
 
-    caption = f"{title}, on {table.sections[title].pairs} for each seed. " + re.sub(
-        r"^Table .[.] ", "", table.caption
-    )
+    caption = f"{table.sections[title].setting}. " + re.sub(r"^Table .[.] ", "", table.caption)
     return [
         r"\begin{table}[htbp]",
         rf"\centering\caption{{{latex_text(caption)}}}",
-        rf"\label{{tab:{label}}}",
+        rf"\label{{tab:{label}}}\smallskip",
         r"\begin{adjustbox}{max width=\linewidth, max totalheight=0.72\textheight}",
         rf"\begin{{tabular}}{{{''.join(sides)}}}",
         *(r"\toprule", line(table.header, 9), r"\midrule"),
-        *(line(row, 30) for row in rows),
+        *(line(row, 30) + r" \addlinespace" * (stack and row is not rows[-1]) for row in rows),
         *(r"\bottomrule", r"\end{tabular}", r"\end{adjustbox}"),
         r"\par\smallskip\raggedright\footnotesize",
         *(rf"$^{{{number}}}${latex_text(note)}\par" for number, note in enumerate(notes, 1)),

@@ -76,7 +76,7 @@ def write_report(root: Path, out: Path, rows: Sequence[str] = ()) -> Path:
                 if figure := draw(section):
                     stem, caption = (
                         f"figures/{number}-{name}",
-                        f"{caption} {section.title}, on {section.pairs} for each seed.",
+                        f"{caption} {section.setting}.",
                     )
                     files |= {f"{stem}.{kind}": render(figure, kind) for kind in ("png", "pdf")}
                     files[f"{stem}.tex"] = formats.latex_figure(stem, caption).encode()

@@ -29,9 +29,9 @@ def centre(values: Array, metric: str) -> float:
 
 def deviation(values: Array) -> float:
     """The sample standard deviation, or NaN where there is none."""
-    return (
-        float(np.std(values, ddof=1)) if len(values) > 1 and np.isfinite(values).all() else np.nan
-    )
+    if len(values) < 2 or not np.isfinite(values).all():
+        return np.nan
+    return float(np.std(values - values[0], ddof=1))  # exactly zero for equal values
 
 
 def interval(values: Array, metric: str) -> tuple[float, float]:
@@ -73,3 +73,10 @@ def paired_difference(first: Array, second: Array, metric: str) -> Difference:
     elif metric in ENDLESS and len(first) >= MIN_SEEDS:  # one always gets there, the other never
         clear = bool(np.isinf(differences).all() and len(set(differences)) == 1) or None
     return Difference(centre(differences, metric), low, high, clear)
+
+
+def holds_across_cases(first: Array, second: Array, sign: float) -> bool:
+    """Whether a sign test at 5% finds the first higher (or for a negative `sign`, lower)."""
+    higher, lower = int((first > second).sum()), int((first < second).sum())
+    agreeing, opposed = (higher, lower) if sign > 0 else (lower, higher)
+    return agreeing > opposed and stats.binomtest(agreeing, agreeing + opposed).pvalue < 0.05

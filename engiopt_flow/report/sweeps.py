@@ -30,7 +30,7 @@ def sweeps(section: Section) -> list[Sweep]:
     kinds: dict[str, list[Series]] = defaultdict(list)
     for series in section.headline():
         if series.row.source in ("model", "nearest") and "samples" not in series.first.trial:
-            kinds[series.row.label(series.first.run["settings"]["generator"])].append(series)
+            kinds[series.kind_title or series.kind].append(series)
     curves: dict[str, dict[str, list[tuple[Any, Series]]]] = defaultdict(dict)
     for kind, members in kinds.items():
         is_model = members[0].row.source == "model"

@@ -74,7 +74,7 @@ def _best(rivals: list[Series], metric: str) -> list[Series]:
     top = max(rivals, key=lambda series: better * statistics.centre(series.values(metric), metric))
     same = [series for series in rivals if series.is_same_as(top)]
     for other in (series for series in rivals if series not in same):
-        found = statistics.paired_difference(*top.paired_with(other, metric), metric)
+        found = top.difference_from(other, metric)
         if not (found.clear and better * found.centre > 0):
             return []
     return same if len(same) < len(rivals) else []
@@ -153,10 +153,10 @@ def _differences(section: Section, metrics: Sequence[str]) -> Iterator[list[Cell
     rivals = [series for series in section.headline() if series.row.source != "reference"]
     for a, b in combinations(rivals, 2):
         for metric in metrics if _are_compared(section, a, b) else ():
-            first, second = a.paired_with(b, metric)
+            first, _ = a.paired_with(b, metric)
             if not len(first):
                 continue
-            found = statistics.paired_difference(first, second, metric)
+            found = a.difference_from(b, metric)
             is_first = COLUMNS[metric].better * found.centre > 0
             verdict = f"{'first' if is_first else 'second'} is better"
             if found.clear is None:
@@ -189,13 +189,15 @@ def _caption(subject: str, metrics: Sequence[str], rows: list[list[Cell]]) -> st
     medians = [COLUMNS[metric].heading for metric in shown if statistics.is_median(metric)]
     centre = "medians" if medians else "means"
     if 0 < len(medians) < len(shown):
-        centre = f"means, or for {', '.join(medians)} medians,"
+        centre = f"medians ({', '.join(medians)}) or means"
     text = f"{subject} {explain(shown)} Figures are {centre} over seeds"
-    text += ", with the standard deviation." if any(f.deviation >= 0 for f in figures) else "."
+    if any(figure.deviation >= 0 for figure in figures):
+        text += ", ± the standard deviation where there are several and all are finite"
+    text += "."
     if any("+ polish" in str(row[1]) for row in rows):
         text += " Polish meets the volume and undoes the optimizer's filter, at no solver call."
     if any(figure.best for figure in figures):
-        text += " Bold marks a value that beats each rival's by more than the noise of the seeds."
+        text += " Bold marks a value that beats each rival's by more than noise."
     return text
 
 
@@ -244,8 +246,10 @@ def make_tables(sections: list[Section]) -> list[Table]:
     tables.append(
         Table(
             "differences",
-            "Differences between two starts on the same pairs, first minus second, with 95% "
-            "bootstrap intervals over seeds. One counts only if a paired t-test agrees at 5%. "
+            "Differences between two starts on the same pairs, first minus second: the median "
+            "(COG, calls) or mean of each seed's difference, with a 95% bootstrap interval. One "
+            "counts only if a paired t-test agrees at 5%, and where all seeds share their cases, a "
+            "sign test over those too. "
             f"There is no correction for the number of comparisons. {explain(compared)}",
             ["problem", "first", "second", "metric", "seeds", "difference", "verdict"],
             [

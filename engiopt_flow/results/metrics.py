@@ -110,20 +110,29 @@ class Cases:
         return np.where(reached.any(axis=1), reached.argmax(axis=1), np.nan)
 
 
+def case_metrics(cases: Cases) -> dict[str, Array]:
+    """Each pair's own value, for the metrics that are a mean or a median over pairs."""
+    early, calls = cases.gaps_until(10), cases.calls_to_target()
+    return {
+        "cog": cases.cumulative_gaps(),
+        "cog_with_start": cases.cumulative_gaps(first_step=0),
+        "fog": cases.final_gaps(),
+        "iog": early[:, 0],
+        **{f"gap_after_{count}_calls": early[:, count - 1] for count in (1, 2, 5, 10)},
+        "objective": cases.final_gaps() + cases.reference_objectives,
+        "reached_target": np.isfinite(calls).astype(float),
+        "median_calls": np.nan_to_num(calls, nan=np.inf) + cases.start_calls,
+    }
+
+
 def history_metrics(cases: Cases) -> dict[str, float]:
     """Those that need no design, so that a report can add them to an earlier release's rows."""
-    early, calls = cases.gaps_until(10).mean(axis=0), cases.calls_to_target()
     values = {
-        "cog": np.median(cases.cumulative_gaps()),
-        "cog_with_start": np.median(cases.cumulative_gaps(first_step=0)),
-        "fog": cases.final_gaps().mean(),
-        "iog": early[0],
-        **{f"gap_after_{count}_calls": early[count - 1] for count in (1, 2, 5, 10)},
-        "objective": (cases.final_gaps() + cases.reference_objectives).mean(),
-        "reached_target": np.isfinite(calls).mean(),
-        "start_calls": cases.start_calls.mean(),
-        "failed": cases.failed.sum(),
+        name: np.median(found) if name.startswith("cog") else found.mean()
+        for name, found in case_metrics(cases).items()
+        if name != "median_calls"
     }
+    values |= {"start_calls": cases.start_calls.mean(), "failed": cases.failed.sum()}
     return {name: float(value) for name, value in values.items()}
 
 
@@ -150,7 +159,7 @@ def summarize(
 
 def median_calls(cases: Cases) -> float:
     """With those for making the start. It is infinite if half of the pairs miss the target."""
-    return float(np.median(np.nan_to_num(cases.calls_to_target(), nan=np.inf) + cases.start_calls))
+    return float(np.median(case_metrics(cases)["median_calls"]))
 
 
 def costs(cases: Cases, start_seconds: float, call_seconds: float) -> dict[str, float]:

@@ -56,7 +56,7 @@ def figure(metric: str, value: float) -> str:
 def describe_pairs(split: str, trial: Mapping[str, Any], usual: int) -> str:
     """Such as "50 test pairs"."""
     if "cases" in trial:
-        return f"the {trial['pairs']} cases of {trial['cases']}"
+        return f"the {trial['pairs']} case{'s' * (trial['pairs'] > 1)} of {trial['cases']}"
     kind = "validation" if split == "val" else "test"
     if trial.get("all"):
         return f"all {trial['pairs']} {kind} rows"

@@ -103,7 +103,9 @@ def read_study(path: Path) -> StudyFile:
         key = [part for part in place if isinstance(part, str)][-1]
         if first["type"] == "extra_forbidden":
             known = (Grid if place[0] == "grid" else StudyFile).model_fields
-            raise InputError(f"{where}: {unknown('key', key, known)}") from None
+            raise InputError(
+                f"{where}: {unknown('key', key, known)} Flags of run go under [options]."
+            ) from None
         if first["type"] == "too_short":
             raise InputError(
                 f"{where}: {key} is empty, so the grid is too. Add an entry."

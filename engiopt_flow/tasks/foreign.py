@@ -123,6 +123,19 @@ class ForeignTask(Task):
     ) -> list[Trajectory]:
         return self._engibench.refine_batch(starts, conditions, max_iter)
 
+    def optimize_batch(
+        self, starts: Array | None, conditions: Conditions, max_iter: int, tolerance: float
+    ) -> list[Trajectory]:
+        """Its optimizer has its own stopping rule. One more call scores the result."""
+        runs = self.refine_batch(starts, conditions, max_iter)
+        ends = self.simulate_batch(np.array([run.design for run in runs]), conditions)
+        return [
+            Trajectory(
+                np.r_[run.objectives, end], np.r_[run.volumes, run.design.mean()], run.design, end
+            )
+            for run, end in zip(runs, ends, strict=True)
+        ]
+
     def recipe(self) -> Recipe:
         raise InputError(
             f"{self.name} has no recipe, since its data is its own. Leave --data out, or give it "

@@ -208,3 +208,19 @@ def test_helpers_beside_the_training_change_no_number(smoke, tmp_path, monkeypat
         history = (result.run_dir / "history.jsonl").read_text().splitlines()
         found.append((result.rows, [json.loads(line)["mmd"] for line in history]))
     assert found[0] == found[1]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "words"),
+    [
+        ("evaluate runs --max-iter 9", "cannot change --max-iter"),
+        ("evaluate runs --shape 20x40", "cannot change --shape"),
+        ("evaluate runs --conditions far.csv", "--cases"),
+        ("run --pairs all", "evaluate RUN --pairs all"),
+        ("export runs --out model", "second argument"),
+    ],
+)
+def test_a_flag_of_another_command_is_named(smoke, engiopt, arguments, words):
+    smoke("nearest")
+    status, _, error = engiopt(*arguments.split())
+    assert (status, words in error) == (2, True)

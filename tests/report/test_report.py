@@ -11,7 +11,7 @@ from scipy import stats
 from support import MEAN_PLUGIN, SHAPE, TINY_FLAGS, user_columns
 
 import engiopt_flow as ef
-from engiopt_flow.report import statistics
+from engiopt_flow.report import figures, statistics
 from engiopt_flow.report.collect import collect
 from engiopt_flow.results import published
 from engiopt_flow.results.published import published_result
@@ -277,3 +277,31 @@ def test_an_earlier_releases_row_and_its_repeat_count_once(smoke):
         (place / "metrics.json").write_text(json.dumps(record))
     [section], _ = collect(Path("runs"))
     assert [len(series.values("seconds_to_target")) for series in section.series] == [1] * 6
+
+
+@pytest.mark.parametrize(("cases", "verdict"), [(4, "within noise"), (8, "first is better")])
+def test_seeds_that_share_their_cases_need_enough_cases(smoke, engiopt, cases, verdict):
+    """A sign test cannot reach 5% with under six, however well the seeds agree."""
+    Path("far.csv").write_text("volfrac\n" + "".join(f"0.3{n}\n" for n in range(cases)))
+    for seed in (1, 2, 3):
+        ef.evaluate(smoke("coarse", seed=seed).run_dir, cases="far.csv", workers=1)
+    assert engiopt("report", "runs", "--rows", "coarse", "cold start")[0] == 0
+    [found] = [r for r in table("differences") if "far" in r["problem"] and r["metric"] == "COG"]
+    assert (float(found["difference high"]) < 0, found["verdict"]) == (True, verdict)
+    own, _ = (row for row in table("table1-optimization") if "far" in row["problem"])
+    assert (float(own["FOG deviation"]), bool(own.get("COG best"))) == (0, cases > 5)
+
+
+def test_a_curve_is_renamed_as_a_whole_and_each_generator_is_drawn(smoke, engiopt):
+    Path("mean.py").write_text(MEAN_PLUGIN)
+    for rows in (16, 4, 6):
+        for generator in ("./mean.py:Mean", "nearest"):
+            smoke(generator, train_rows=rows)
+    [section], _ = collect(Path("runs"))
+    assert [series.kind for series in figures._models(section, 2)] == ["Mean", "nearest"]
+    assert "Of 6 models, 5 are shown" in figures.pictures(section)["worst"][1]
+    assert engiopt("report", "runs", "--rows", "Mean (*)=Ours", "cold start")[0] == 0
+    assert {row["start"] for row in table("ranking")} == {"Ours"}
+    labels = [row["start"] for row in table("savings")]
+    assert labels == [*(f"Ours (train_rows={rows})" for rows in (4, 6, 16)), "cold start"]
+    assert "preset smoke" in Path("report/tables/savings.tex").read_text()

@@ -125,3 +125,20 @@ def test_one_that_cannot_be_scored_is_refused_with_the_reason(engiopt, old, new,
 def test_an_unknown_name(name, words):
     with pytest.raises(ef.InputError, match=words):
         ef.load_task(f"engibench:{name}")
+
+
+def test_it_designs_with_its_own_optimizer():
+    Path("mine.py").write_text(OWN)
+    [found] = ef.design("./mine.py:Ramp", {"tilt": 0.5}, max_iter=3, workers=1)
+    np.testing.assert_allclose(found.density, 0.5 * 7 / 8 * np.linspace(-1, 1, 9))
+    assert found.objective == pytest.approx(((found.density / 7) ** 2).sum() - 10)
+
+
+def test_a_history_that_leaves_out_the_start_or_is_missing_is_named(engiopt):
+    arguments = "run", "--generator", "uniform", "--problem", "./mine.py:Ramp", "--workers", 1
+    for ending, words in (("steps", ""), ("steps[1:]", "before the first update")):
+        Path("mine.py").write_text(OWN.replace("design, steps\n", f"design, {ending}\n"))
+        status, _, error = engiopt(*arguments)
+        assert (status, words in error, "history" in error) == (0, True, bool(words))
+    Path("mine.py").write_text(OWN.replace("design, steps\n", "design\n"))
+    assert "must return the design and" in engiopt(*arguments)[2]
