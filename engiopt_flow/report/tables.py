@@ -20,6 +20,11 @@ _EARLY = ("iog", "gap_after_2_calls", "gap_after_5_calls", "gap_after_10_calls")
 _SECONDARY = ("mmd", "dpp", "violation")
 _VARIETY = ("vendi", "diversity", "cond_sens", "train_distance_ratio")
 _TIMING = ("seconds", "samples_per_second")
+_WORDS = {
+    "coarse": "Coarse is the optimum of a coarser grid, enlarged.",
+    "regressor": "The regressor is the flow's network without noise.",
+    "+ polish": "Polish meets the volume and undoes the optimizer's filter, at no solver call.",
+}
 _ONLY_IN_CSV = "calls_to_target"  # a miss would read as a number of calls
 
 
@@ -194,8 +199,7 @@ def _caption(subject: str, metrics: Sequence[str], rows: list[list[Cell]]) -> st
     if any(figure.deviation >= 0 for figure in figures):
         text += ", ± the standard deviation where there are several and all are finite"
     text += "."
-    if any("+ polish" in str(row[1]) for row in rows):
-        text += " Polish meets the volume and undoes the optimizer's filter, at no solver call."
+    text += "".join(f" {m}" for word, m in _WORDS.items() if any(word in str(r[1]) for r in rows))
     if any(figure.best for figure in figures):
         text += " Bold marks a value that beats each rival's by more than noise."
     return text
