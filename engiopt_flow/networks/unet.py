@@ -62,7 +62,11 @@ def _transformer(layer: Any, x: Tensor, bias: Tensor) -> Tensor:
     normal, gated, back = block.norm3(tokens), block.ff.net[0].proj, block.ff.net[2]
     halves = zip(gated.weight.chunk(2), gated.bias.chunk(2), strict=True)
     value, gate = (linear(normal, *half) for half in halves)
-    tokens = tokens + _dense(back, value * functional.gelu(gate))
+    if torch.is_grad_enabled():
+        value = value * functional.gelu(gate)
+    else:  # these are the largest activations, so fresh memory for them costs most
+        value *= torch.ops.aten.gelu_(gate)
+    tokens = tokens + _dense(back, value)
     return x + _dense(layer.proj_out, tokens).permute(0, 3, 1, 2)
 
 
