@@ -95,6 +95,21 @@ def store(_: Any, array: Any, offset: Any, value: Any) -> Any:
 
 
 @intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Hint that array[offset] will soon be written. It may lie past the end."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        data = context.make_array(array)(context, builder, args[0]).data
+        address = builder.bitcast(builder.gep(data, [args[1]]), cgutils.voidptr_t)
+        hints = [cgutils.int32_t(hint) for hint in (1, 2, 1)]  # a write, to level 2, of data
+        signature = ir.FunctionType(ir.VoidType(), [address.type, *[cgutils.int32_t] * 3])
+        function = cgutils.get_or_insert_function(builder.module, signature, "llvm.prefetch")
+        builder.call(function, [address, *hints])
+
+    return types.void(array, types.int64), build
+
+
+@intrinsic
 def fill(_: Any, scalar: Any, width: Any) -> Any:
     """A vector with `scalar` in every lane."""
 

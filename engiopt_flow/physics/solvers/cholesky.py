@@ -24,6 +24,7 @@ from engiopt_flow.physics.simd import (
     less_product,
     load,
     multiply,
+    prefetch,
     sign,
     store,
     widen,
@@ -157,6 +158,7 @@ def _finish_pivot(
             earlier = row + (back - above) * stride
             spread = widen(_factor_above(work, row + at, above - back, stride, lanes, signed), WIDE)
             total = less_product(total, spread, load(work, earlier + column, WIDE))
+        prefetch(work, row + column + 4 * stride)  # the factors do not fit in the cache
         store(work, row + column, multiply(total, widen(scale, WIDE)))
         column += WIDTH
     store(work, row + at, multiply(scale, unit))
