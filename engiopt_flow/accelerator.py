@@ -64,9 +64,7 @@ def _replace(data: str) -> None:
     Native.local_data, ours, notes = data == "local", {}, []
     for name in problems.MODULES:
         try:
-            # Importing one that the program never uses should not warn.
-            with warnings.catch_warnings(action="ignore"):
-                ours[name] = getattr(problems, name)
+            ours[name] = getattr(problems, name)
         except ImportError as error:
             notes.append(f" {error}")
     for kind in (*ours.values(), Beams2DV0):
@@ -116,7 +114,8 @@ def _replace_table(ours: dict[str, Any]) -> None:
 
     # A table that a notebook has imported already is changed in place.
     table = getattr(sys.modules.get(_TABLE), "BUILTIN_PROBLEMS", {})
-    table.update(list_problems() | ours)
+    with warnings.catch_warnings(action="ignore"):  # of problems that the program may never use
+        table.update(list_problems() | ours)
     members = {"list_problems": list_problems, "extract_problem": extract_problem}
     _provide(_TABLE, BUILTIN_PROBLEMS=table, **members)
 
