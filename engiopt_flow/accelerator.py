@@ -1,15 +1,21 @@
 """Puts our problems in the place of EngiBench's, for a program that knows only EngiBench."""
 
 import importlib
+import multiprocessing
+import os
 import pkgutil
 import sys
 import warnings
 from collections.abc import Callable
+from functools import wraps
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec
+from inspect import unwrap
+from multiprocessing import spawn
 from types import ModuleType
 from typing import Any, Literal
 
+from engiopt_flow.interop import DATA_VARIABLE
 from engiopt_flow.system.errors import unknown
 
 _PROBLEMS, _TABLE = "engibench.problems", "engibench.utils.all_problems"
@@ -17,17 +23,39 @@ _announced: set[str] = set()
 
 
 def accelerate(data: Literal["hub", "local"] = "hub") -> None:
-    """Make EngiBench's problems run on this package's physics, for the rest of this process.
+    """Make EngiBench's problems run on this package's physics, in this process and its workers.
 
     Call it before importing any of them. With `data="local"`, `problem.dataset` is computed here.
     """
     if data not in ("hub", "local"):
         raise unknown("source of data", data, ["hub", "local"])
+    os.environ[DATA_VARIABLE] = data
+    _pass_to_workers(data)
     sys.meta_path[:] = [finder for finder in sys.meta_path if not isinstance(finder, _AfterImport)]
     if "engibench" in sys.modules:
         _replace(data)
     else:  # not yet, since a program may set what its libraries read when they are imported
         sys.meta_path.insert(0, _AfterImport("engibench", lambda: _replace(data)))
+
+
+def _pass_to_workers(data: str) -> None:
+    """A spawned worker unpickles its parent's settings before it imports the program again."""
+    settings = unwrap(spawn.get_preparation_data)
+
+    class Accelerated:
+        def __reduce__(self) -> Any:
+            return _accelerate_worker, (data,)
+
+    spawn.get_preparation_data = wraps(settings)(
+        lambda name: settings(name) | {__name__: Accelerated()}
+    )
+    if "forkserver" in multiprocessing.get_all_start_methods():
+        multiprocessing.set_forkserver_preload([])  # it would import the program too early
+
+
+def _accelerate_worker(data: Any) -> None:
+    _announced.add(data)
+    accelerate(data)
 
 
 class _AfterImport:
@@ -58,10 +86,9 @@ class _AfterImport:
 
 def _replace(data: str) -> None:
     from engiopt_flow import problems
-    from engiopt_flow.problems.base import Native
     from engiopt_flow.problems.beams2d import Beams2DV0
 
-    Native.local_data, ours, notes = data == "local", {}, []
+    ours, notes = {}, []
     for name in problems.MODULES:
         try:
             ours[name] = getattr(problems, name)
@@ -78,11 +105,11 @@ def _replace(data: str) -> None:
     _replace_table({name.lower(): kind for name, kind in ours.items()})
     notice = (
         f"engiopt-flow: {', '.join(ours)} run on our physics"
-        f"{', and their datasets are computed here' * Native.local_data}. Other problems stay "
+        f"{', and their datasets are computed here' * (data == 'local')}. Other problems stay "
         f"EngiBench's.{''.join(dict.fromkeys(notes))}"
     )
-    if notice not in _announced:
-        _announced.add(notice)
+    if data not in _announced:
+        _announced.add(data)
         print(notice, file=sys.stderr)
 
 

@@ -1,5 +1,6 @@
 """What all the problems share."""
 
+import os
 import warnings
 from collections.abc import Mapping
 from functools import lru_cache
@@ -11,6 +12,7 @@ from engibench import core
 from engiopt_flow.core.conditions import Row
 from engiopt_flow.core.task import Task
 from engiopt_flow.core.trajectory import Trajectory
+from engiopt_flow.interop import DATA_VARIABLE
 from engiopt_flow.physics.solvers.jobs import Job, NotConvergedError, run
 from engiopt_flow.plugins.origin import PACKAGE, top_level
 from engiopt_flow.plugins.registry import load_task
@@ -30,8 +32,6 @@ class Native:
 
     replaces: ClassVar[Any] = None
     """EngiBench's own class."""
-    local_data: ClassVar[bool] = False
-    """Whether `dataset` comes from the task's recipe, and not from the Hub."""
     container_id = None
     _dataset: Any
     _layout: ClassVar[Layout]
@@ -57,7 +57,7 @@ class Native:
 
     @property
     def dataset(self) -> Any:
-        if self._dataset is None and self.local_data:
+        if self._dataset is None and os.environ.get(DATA_VARIABLE) == "local":
             task = self._task()
             self._dataset = local_dataset(
                 type(task)(task.shape, **vars(task.options)), self._layout

@@ -49,6 +49,30 @@ def test_a_program_runs_with_no_extras_network_or_container(program):
     assert result.stderr.count("engiopt-flow:") == 1
 
 
+WORKERS = """
+import multiprocessing, sys, loky
+from engibench.problems.beams2d import Beams2D
+
+def look():
+    return Beams2D.__module__, type(Beams2D().dataset["val"]).__name__
+
+if __name__ == "__main__":
+    if sys.argv[1] == "loky":
+        print(*loky.get_reusable_executor(1).submit(look).result())
+    else:
+        with multiprocessing.get_context(sys.argv[1]).Pool(1) as pool:
+            print(*pool.apply(look))
+"""
+
+
+@pytest.mark.parametrize("start", ["spawn", "forkserver", "loky"])
+def test_a_programs_workers_have_our_physics_and_data(start):
+    Path("main.py").write_text(WORKERS)
+    result = command("exec", "--data", "local", "main.py", start)
+    assert result.stdout.split() == ["engiopt_flow.problems.beams2d", "LazyRows"], result.stderr
+    assert result.stderr.count("engiopt-flow:") == 1
+
+
 def test_a_failure_has_the_programs_own_traceback_and_its_folder_is_importable():
     Path("mine").mkdir()
     Path("mine/helper.py").write_text("def fail(): open('absent.txt')")

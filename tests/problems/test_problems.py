@@ -12,7 +12,6 @@ from support import DATA
 
 import engiopt_flow as ef
 from engiopt_flow import problems
-from engiopt_flow.problems.base import Native
 from engiopt_flow.problems.beams2d import Beams2DV0
 
 BEAM = {"nelx": 30, "nely": 12}
@@ -133,7 +132,7 @@ def test_a_transposed_design_is_refused():
 
 @pytest.fixture
 def local(monkeypatch, empty_cache):
-    monkeypatch.setattr(Native, "local_data", True)
+    monkeypatch.setenv("ENGIOPT_FLOW_DATA", "local")
     return lambda: len(list(empty_cache.rglob("0*.npz")))
 
 
