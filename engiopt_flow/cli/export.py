@@ -39,4 +39,4 @@ def main(arguments: Sequence[str]) -> None:
         from engiopt_flow.harness.export import export
 
         folder = shlex.quote(str(export(**vars(own))))
-    print(f"Wrote {folder}. Score it with: engiopt evaluate {folder}")
+    print(f"Wrote {folder}." + " Its README.md says how to use it." * (own.format == "safetensors"))

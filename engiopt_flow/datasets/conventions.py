@@ -10,7 +10,7 @@ from itertools import permutations, product
 
 import numpy as np
 
-from engiopt_flow.core.conditions import Pairs
+from engiopt_flow.core.conditions import Conditions, Pairs
 from engiopt_flow.core.task import Task
 from engiopt_flow.datasets.base import SPLIT_WORDS
 from engiopt_flow.system.arrays import Array
@@ -23,6 +23,7 @@ _FEWEST_ROWS = 6
 """In a held-out split of fewer, chance can pass for evidence."""
 _USELESS = 10
 """A design is no optimizer's result if it is this many times worse than plain grey."""
+_TURNED = "turned or mirrored"
 _TURNS_2D = {
     "designs.swapaxes(1, 2)": "transposed",
     "designs[:, ::-1]": "upside down",
@@ -49,6 +50,7 @@ def refuse_other_conventions(task: Task, splits: Mapping[str, Pairs]) -> None:
         probe = _Probe(task, pairs.take(spread), SPLIT_WORDS[name])
         probe.refuse_better_readings()
         if task.spec.volume and (probe.given > 0).all():
+            probe.refuse_fields_in_the_designs_order()
             probe.refuse_misfits()
         # Where only some rows are scrambled, their stripes give them away.
         striped = np.flatnonzero([bool(_unscrambled(design[None])[0]) for design in pairs.designs])
@@ -117,7 +119,7 @@ def _readings(task: Task, designs: Array) -> Iterator[Reading]:
             remedy = base + turn * (order != tuple(axes)) + f"[:{flips}]" * bool(flips)
             found = smooth.transpose(moved)[:, *(slice(None, None, step) for step in steps)]
             if remedy != "designs":
-                yield scrambled or _TURNS_2D.get(remedy, "turned or mirrored"), remedy, found
+                yield scrambled or _TURNS_2D.get(remedy, _TURNED), remedy, found
     if task.spec.volume:
         total = sum(task.spec.bounds)
         yield "inverted", f"{total:g} - designs", (total - designs).clip(*task.spec.bounds)
@@ -173,6 +175,44 @@ class _Probe:
             raise InputError(
                 f"Its designs look {fault}: most of {len(self._rows)} {self._which} designs fit "
                 f"{self._task.name} clearly better as {remedy}. Save them that way."
+                + self._other_cause(fault)
+            )
+
+    def _other_cause(self, fault: str) -> str:
+        """A turned design and turned fields look alike, but only one remedy keeps the forces."""
+        fields = self._task.spec.fields
+        if not fields or fault not in (_TURNED, *_TURNS_2D.values()):
+            return ""
+        axes = tuple(range(len(self._task.shape)))
+        return (
+            f" Or the designs are right, and fields such as {fields[0].name} are {fault}: they "
+            f"take the design's axes in the order {fields[0].axes or axes}. Turn only the arrays "
+            "that are wrong, since turning the others makes another problem."
+        )
+
+    def _grey(self) -> Array:
+        means = self._pairs.designs.reshape(len(self._rows), -1).mean(axis=1)
+        return np.multiply.outer(means, np.ones(self._task.shape))
+
+    def _over_grey(self) -> Array:
+        return self.given / self._simulate(self._grey(), self._rows)
+
+    def refuse_fields_in_the_designs_order(self) -> None:
+        """Other fields pose another problem, so each is judged against its own plain grey."""
+        task, given = self._task, self._pairs.conditions
+        turned = {
+            field.name: given[field.name].transpose(0, *np.add(field.axes, 1))
+            for field in task.spec.fields
+            if field.axes and task.shape == tuple(task.shape[axis] for axis in field.axes)
+        }
+        if not turned:
+            return
+        other = _Probe(task, Pairs(Conditions({**given, **turned}), self._pairs.designs), "")
+        if (_BETTER * other._over_grey() < self._over_grey()).mean() > 0.75:
+            raise InputError(
+                f"Its designs look transposed against their fields: most of {len(self._rows)} "
+                f"{self._which} designs fit those clearly better the other way round. "
+                f"Transpose the designs.{self._other_cause('transposed')}"
             )
 
     def refuse_misfits(self) -> None:
@@ -180,8 +220,7 @@ class _Probe:
         from scipy.optimize import linear_sum_assignment
 
         designs, rows, count = self._pairs.designs, self._rows, len(self._rows)
-        grey = np.multiply.outer(designs.reshape(count, -1).mean(axis=1), np.ones(self._task.shape))
-        ratios = self.given / self._simulate(grey, rows)
+        grey, ratios = self._grey(), self._over_grey()
         # [d, c] is design d under the conditions of row c.
         crossed = np.array([self._simulate(designs, np.full(count, row)) for row in rows]).T
         costs = np.log(crossed.clip(1e-300))

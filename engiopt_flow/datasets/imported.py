@@ -177,6 +177,11 @@ def _pairs(task: Task, split: str, found: dict[str, Array | None]) -> Pairs:
             f"Add --shape {shape_text(shape)}."
         )
     designs, parsed = task.check(designs, conditions, f"The {split} designs".replace("  ", " "))
+    for number, row in enumerate(parsed.rows() if task.spec.fields else ()):
+        try:
+            task.support(row)  # masks can each be valid, and together describe no problem
+        except InputError as error:
+            raise InputError(f"In row {number}{f' of {split}' * bool(split)}, {error}") from None
     return Pairs(parsed, designs)
 
 

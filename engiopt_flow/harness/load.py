@@ -37,9 +37,10 @@ def find_run(path: str | Path) -> RunFolder | None:
 def open_package(address: str | Path, generator: Any = None) -> Package | Exported:
     """A model that is no run: one of ours that was exported, or EngiOpt's checkpoints."""
     path = locate(address)
-    if path.name in (CARD, hub.EXPORTED_WEIGHTS) and path.with_name(CARD).is_file():
-        path = path.parent
-    return (Exported if (path / CARD).is_file() else Package)(address, path, generator)
+    own = CARD, hub.EXPORTED_WEIGHTS
+    path = path.parent if path.name in own and path.is_file() else path
+    is_ours = (path / CARD).is_file() or {f.name for f in path.glob("model.*")} == {own[1]}
+    return (Exported if is_ours else Package)(address, path, generator)
 
 
 def is_papers(address: str | Path) -> bool:

@@ -24,15 +24,26 @@ class Exported:
 
     def __init__(self, address: str | Path, path: Path, generator: Any = None) -> None:
         self._address, self.files = address, {0: path / EXPORTED_WEIGHTS}
+        for name in (name for name in (CARD, EXPORTED_WEIGHTS) if not (path / name).is_file()):
+            raise InputError(f"The model in {address} lacks {name}. Copy its whole folder.")
         try:
             card = self.card = storage.read_json(path / CARD)
             self.digest, self.trained_on = card["weights"], card["data"]["source"]
-            self.ranges, self._settings = card["data"]["ranges"], card["settings"]
-            is_whole = storage.file_checksum(self.files[0]) == self.digest
-        except (DamagedFileError, KeyError, TypeError):
+            self.ranges, stored = card["data"]["ranges"], card["settings"]
+            self._fits = tuple(stored["shape"]), tuple(card["conditions"])
+            groups = (stored[g] for g in ("problem_options", "protocol", "options", "sampling"))
+            self._settings = {k: v for g in groups for k, v in g.items() if k not in RESERVED}
+            self._settings |= {"preset": card["preset"], "seed": card["seed"]}
+            is_whole = {"problem", "generator"} <= stored.keys()
+        except (DamagedFileError, KeyError, TypeError, AttributeError):
             is_whole = False
         if not is_whole:
-            raise InputError(f"The model in {address} is damaged. Copy or export it again.")
+            raise InputError(f"{CARD} in {address} is damaged. Copy or export the model again.")
+        if storage.file_checksum(self.files[0]) != self.digest:
+            raise InputError(
+                f"{EXPORTED_WEIGHTS} in {address} is damaged, or is not the file that {CARD} "
+                "describes. Copy it again, or in a clone, run `git lfs pull`."
+            )
         self._named = generator
 
     @property
@@ -44,17 +55,14 @@ class Exported:
 
     def settings(self, problem: Any, given: Mapping[str, Any]) -> dict[str, Any]:
         """The arguments of a run for this model. Those `given` by the caller win."""
-        stored, kind = self._settings, choose_recorded("problem", self.card, problem)
-        groups = (stored[name] for name in ("problem_options", "protocol", "options", "sampling"))
-        found = {k: v for group in groups for k, v in group.items() if k not in RESERVED}
-        found |= {"problem": kind.reference or kind.cls, "preset": self.card["preset"]}
+        kind = choose_recorded("problem", self.card, problem)
+        found = self._settings | {"problem": kind.reference or kind.cls}
         if not is_part_file(kind.reference):
-            found["shape"] = tuple(stored["shape"])
-        return found | {"seed": self.card["seed"], **given}
+            found["shape"] = self._fits[0]
+        return found | dict(given)
 
     def check_fits(self, spec: Spec) -> None:
-        theirs = tuple(self._settings["shape"]), tuple(self.card["conditions"])
-        if theirs != (spec.shape, spec.names):
+        if (theirs := self._fits) != (spec.shape, spec.names):
             raise InputError(
                 f"{self._address} is for designs of {theirs[0]} under {theirs[1]}, and {spec.name} "
                 f"has {spec.shape} and {spec.names}. Check --problem and --shape."

@@ -76,12 +76,12 @@ def one_case(task: Task, design: Any, settings: Mapping[str, Any]) -> tuple[Any,
     given = {name: settings[name] for name in names if name in settings}
     if design is None:
         return None, task.spec.parse(given, rows=1).rows()[0]
-    if np.shape(design) != task.shape:
+    if np.squeeze(design).shape != task.shape:
         raise InputError(
             f"The design has shape {tuple(np.shape(design))}, and this problem's is {task.shape}. "
             "Check the order of its axes, and the problem's grid."
         )
-    designs, parsed = task.check(np.asarray(design)[None], given, "The design's values")
+    designs, parsed = task.check(np.reshape(design, (1, *task.shape)), given, "The design's values")
     return np.ascontiguousarray(designs[0]), parsed.rows()[0]
 
 

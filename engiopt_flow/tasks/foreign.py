@@ -138,8 +138,8 @@ class ForeignTask(Task):
 
     def recipe(self) -> Recipe:
         raise InputError(
-            f"{self.name} has no recipe, since its data is its own. Leave --data out, or give it "
-            "a file."
+            f"{self.name} has no recipe, since its data is its own. Give --data a file, or "
+            "leave it out if the problem has a dataset for these settings."
         )
 
     def published(self) -> Any:

@@ -59,7 +59,14 @@ def test_nothing_is_replaced_unasked_and_damage_is_named(smoke, engiopt):
     assert [engiopt("export", run, "model")[0] for run in (first, first, second)] == [0, 0, 2]
     assert engiopt("export", second, "model", "--overwrite")[0] == 0
     Path("model/model.safetensors").write_bytes(b"")
-    assert "damaged" in engiopt("evaluate", "model")[2]
+    assert "model.safetensors in model is damaged" in engiopt("evaluate", "model")[2]
+    card = json.loads(Path("model/model.json").read_text())
+    for part in card["settings"]:
+        rest = {name: value for name, value in card["settings"].items() if name != part}
+        Path("model/model.json").write_text(json.dumps(card | {"settings": rest}))
+        assert "model.json in model is damaged" in engiopt("evaluate", "model")[2]
+    Path("model/model.json").unlink()
+    assert "lacks model.json" in engiopt("design", "--model", "model", "--out", "a.npy")[2]
     assert "no weights" in engiopt("export", smoke("nearest").run_dir, "other")[2]
     assert "U-Net" in engiopt("export", first, "other", "--format", "engiopt")[2]
 

@@ -77,13 +77,38 @@ def test_a_failure_has_the_programs_own_traceback_and_its_folder_is_importable()
     Path("mine").mkdir()
     Path("mine/helper.py").write_text("def fail(): open('absent.txt')")
     Path("mine/main.py").write_text("import helper; helper.fail()")
-    ours = command("exec", Path("mine/main.py").resolve())
+    ours = command("exec", "mine/main.py")
     plain = subprocess.run([sys.executable, "mine/main.py"], capture_output=True, text=True)
     assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
 
 
+SELF = """
+import atexit, pickle, sys
+class Own: ...
+atexit.register(lambda: print(len(pickle.dumps(Own()))))
+print(__file__, __name__, __package__, __spec__ and __spec__.name, sys.argv, sys.path[0])
+"""
+
+
+@pytest.mark.parametrize("program", ["mine/__main__.py", "mine", "-m mine", "-m mine.__main__"])
+def test_a_program_sees_itself_as_under_python_until_it_exits(program):
+    Path("mine").mkdir()
+    Path("mine/__main__.py").write_text(SELF)
+    plain = subprocess.check_output([sys.executable, *program.split(), "a"], text=True)
+    assert command("exec", *program.split(), "a").stdout == plain
+
+
 @pytest.mark.parametrize(
-    "arguments", [[], ["absent.py"], ["-m", "absent"], ["--data", "x", "a.py"]]
+    "arguments",
+    [
+        [],
+        ["-m", "json.absent"],
+        ["-m", "email"],
+        ["."],
+        ["absent.py"],
+        ["-m", "absent"],
+        ["--data", "x", "a.py"],
+    ],
 )
 def test_bad_arguments(arguments):
     result = command("exec", *arguments)

@@ -40,7 +40,7 @@ def test_beams_has_the_same_history(kind, config):
         assert_same_run(ours.optimize(given, config), theirs.optimize(given, config), tolerance)
     config = {name: value for name, value in config.items() if name != "max_iter"}
     theirs.reset()
-    for design in (start, start.T.ravel()):
+    for design in (start, start.T.ravel(), start[None]):
         np.testing.assert_allclose(ours.simulate(design, config), theirs.simulate(design, config))
 
 

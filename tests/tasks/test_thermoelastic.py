@@ -195,6 +195,14 @@ def test_own_data_with_mask_columns_opens():
     table = datasets.Dataset.from_dict(columns | {"optimal_design": pairs.designs.tolist()})
     table.save_to_disk("nested")
     assert open_dataset(task, "nested").identity == open_dataset(task, "mine.npz").identity
+    turned = {k: c.swapaxes(1, 2) if c.ndim > 1 else c for k, c in dict(pairs.conditions).items()}
+    np.savez("turned.npz", optimal_design=pairs.designs, **turned)
+    with pytest.raises(ef.InputError, match=r"fixed_elements are transposed.* order \(1, 0\)"):
+        open_dataset(task, "turned.npz")
+    sinks = pairs.conditions["heatsink_elements"] * (np.arange(20) != 4)[:, None, None]
+    np.savez("hot.npz", optimal_design=pairs.designs, **columns | {"heatsink_elements": sinks})
+    with pytest.raises(ef.InputError, match="In row 4, heatsink_elements marks no node"):
+        open_dataset(task, "hot.npz")
 
 
 @pytest.mark.parametrize(
