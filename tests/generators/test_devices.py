@@ -11,6 +11,7 @@ from unittest import mock
 import pytest
 import torch
 from support import SHAPE, make
+from torch.utils import backend_registration
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
@@ -18,6 +19,9 @@ from engiopt_flow.harness.seeding import convolves_in_tf32, repeatable
 from engiopt_flow.networks.graphs import Replay
 
 
+@pytest.mark.skipif(
+    not hasattr(backend_registration, "_DummyBackendModule"), reason="this torch emulates no device"
+)
 def test_every_generator_on_an_emulated_second_device():
     script = Path(__file__).with_name("on_second_device.py")
     arguments = [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", str(script)]
