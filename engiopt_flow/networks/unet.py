@@ -19,6 +19,8 @@ from engiopt_flow.networks.linear import linear
 
 # Sampling on a CPU takes about this many pixels at a time, so that activations stay in its cache.
 _CPU_PIXELS = 20_000
+# The feed-forward layers are four times as wide, so they take fewer.
+_CPU_TOKENS = 2500
 
 
 def stock_unet(shape: tuple[int, ...], conditions: int, layers: int = 2) -> Any:
@@ -53,12 +55,7 @@ def _resnet(block: Any, x: Tensor, time: Tensor) -> Tensor:
     return hidden.add_(x)
 
 
-def _transformer(layer: Any, x: Tensor, bias: Tensor) -> Tensor:
-    [block] = layer.transformer_blocks
-    tokens = _dense(layer.proj_in, layer.norm(x).permute(0, 2, 3, 1))
-    if not block.only_cross_attention:
-        tokens = tokens + block.attn1(block.norm1(tokens).flatten(1, 2)).view(tokens.shape)
-    tokens = tokens + bias[:, None, None]
+def _feed_forward(block: Any, tokens: Tensor) -> Tensor:
     normal, gated, back = block.norm3(tokens), block.ff.net[0].proj, block.ff.net[2]
     halves = zip(gated.weight.chunk(2), gated.bias.chunk(2), strict=True)
     value, gate = (linear(normal, *half) for half in halves)
@@ -66,7 +63,20 @@ def _transformer(layer: Any, x: Tensor, bias: Tensor) -> Tensor:
         value = value * functional.gelu(gate)
     else:  # these are the largest activations, so fresh memory for them costs most
         value *= torch.ops.aten.gelu_(gate)
-    tokens = tokens + _dense(back, value)
+    return _dense(back, value)
+
+
+def _transformer(layer: Any, x: Tensor, bias: Tensor) -> Tensor:
+    [block] = layer.transformer_blocks
+    tokens = _dense(layer.proj_in, layer.norm(x).permute(0, 2, 3, 1))
+    if not block.only_cross_attention:
+        tokens = tokens + block.attn1(block.norm1(tokens).flatten(1, 2)).view(tokens.shape)
+    tokens = (tokens + bias[:, None, None]).contiguous()
+    if x.is_cpu and not (torch.is_grad_enabled() or torch.compiler.is_compiling()):
+        for part in tokens.flatten(0, 2).split(_CPU_TOKENS * torch.get_num_threads()):
+            part += _feed_forward(block, part)
+    else:
+        tokens = tokens + _feed_forward(block, tokens)
     return x + _dense(layer.proj_out, tokens).permute(0, 3, 1, 2)
 
 
