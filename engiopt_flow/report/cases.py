@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator
 from typing import Any
 
-from engiopt_flow.report.collect import Entry, Section, describe_settings
+from engiopt_flow.report.series import Entry, Section, describe_settings
 from engiopt_flow.results.rows import records_csv
 
 

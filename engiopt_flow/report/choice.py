@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from engiopt_flow.report.collect import Section, Series
+from engiopt_flow.report.series import Section, Series
 from engiopt_flow.system.errors import InputError, unknown
 
 

@@ -10,8 +10,8 @@ from matplotlib import rc_context
 from matplotlib.figure import Figure
 
 from engiopt_flow.report import statistics
-from engiopt_flow.report.collect import Section, Series
 from engiopt_flow.report.columns import COLUMNS
+from engiopt_flow.report.series import Section, Series
 from engiopt_flow.report.sweeps import Sweep, sweeps
 from engiopt_flow.results.metrics import Cases
 from engiopt_flow.results.picture import describe, design_figure, distinct_cases

@@ -11,8 +11,9 @@ from engiopt_flow import __version__
 from engiopt_flow.report import formats
 from engiopt_flow.report.cases import cases_csv
 from engiopt_flow.report.choice import choose_rows
-from engiopt_flow.report.collect import Section, collect, describe_settings
+from engiopt_flow.report.collect import collect
 from engiopt_flow.report.figures import pictures, render
+from engiopt_flow.report.series import Section, describe_settings
 from engiopt_flow.report.tables import make_tables
 from engiopt_flow.results.folder import recover
 from engiopt_flow.system import progress, storage

@@ -4,7 +4,7 @@ from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
-from engiopt_flow.report.collect import Section, Series
+from engiopt_flow.report.series import Section, Series
 
 
 @dataclass(frozen=True)

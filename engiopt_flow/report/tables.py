@@ -8,8 +8,8 @@ import numpy as np
 
 from engiopt_flow.report import statistics
 from engiopt_flow.report.choice import published_label
-from engiopt_flow.report.collect import Section, Series, describe_settings
 from engiopt_flow.report.columns import COLUMNS, explain
+from engiopt_flow.report.series import Section, Series, describe_settings
 from engiopt_flow.report.sweeps import sweeps
 from engiopt_flow.results.published import may_have_leaked
 from engiopt_flow.results.rows import OVERWEIGHT_SHARE, Row
